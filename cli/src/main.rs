@@ -1,0 +1,2 @@
+//! Ramet.
+fn main() {}
