@@ -1,1 +1,42 @@
-//! Ramet.
+//! Ramet's store: one log for each volume, one copy-on-write B+tree for each ref.
+//!
+//! The store knows keys, values and extents, and nothing of files or protocols. After a crash at
+//! any instant, each branch is a prefix of its transactions that holds at least all that was
+//! synced. `docs/design.md` gives the byte layouts and the reasoning.
+
+mod address;
+mod anchor;
+mod background;
+mod ballast;
+pub mod codec;
+mod error;
+mod extent;
+mod gc;
+pub mod host;
+mod log;
+pub mod names;
+mod record;
+mod refs;
+mod snapshot;
+mod store;
+mod transaction;
+mod tree;
+mod tuning;
+mod volume;
+
+pub use address::BLOCK_BYTES;
+pub use background::Background;
+pub use error::{Error, Result};
+pub use extent::{Extent, MAX_EXTENT_BYTES};
+pub use gc::Collected;
+pub use host::{Space, Timestamp};
+pub use refs::{
+    Draft, MAIN, MAX_REFS, NewBranches, NewCheckpoint, Ref, RefId, RefInfo, RefKind, RefLock,
+    RolledBack,
+};
+pub use snapshot::Snapshot;
+pub use store::{NewVolume, Store};
+pub use transaction::Transaction;
+pub use tree::{Cursor, Diff, Difference, Entry, MAX_KEY_BYTES, MAX_VALUE_BYTES};
+pub use tuning::Tuning;
+pub use volume::{Intent, Volume, VolumeId};

@@ -1,0 +1,123 @@
+//! The anchor: where recovery starts.
+//!
+//! - Two slots alternate, so a torn write leaves the older one whole.
+//! - A slot is written only after everything that it names is synced.
+//! - Either slot leads to the same state: the older one just replays more log.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use crate::address::{Address, BLOCK, BLOCK_BYTES};
+use crate::codec::{Reader, Writer, seal, unseal};
+use crate::host::{Disk, DiskFile, publish};
+use crate::tree::StoredRoot;
+use crate::{Error, Result};
+
+const FILE_NAME: &str = "anchor";
+const MAGIC: [u8; 8] = *b"RAMETANC";
+/// The version of everything in a volume's directory.
+pub(crate) const FORMAT_VERSION: u32 = 1;
+
+/// Additions to the format, one bit each, by what a release that lacks one must do. None is defined.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Features {
+    pub ignorable: u64,
+    pub read_only: u64,
+    pub required: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Anchor {
+    pub features: Features,
+    /// Counts the writes of the anchor; its low bit picks the slot.
+    pub generation: u64,
+    /// The first group whose records the catalog does not reflect.
+    pub replay: Address,
+    /// The tree of refs and properties.
+    pub catalog: Option<StoredRoot>,
+    pub next_number: u64,
+    pub next_ref: u64,
+}
+
+impl Anchor {
+    fn encode(&self) -> Vec<u8> {
+        let Features { ignorable, read_only, required } = self.features;
+        let mut out = Vec::new();
+        out.raw(&MAGIC).u32(FORMAT_VERSION).u64(ignorable).u64(read_only).u64(required);
+        self.replay.encode(out.u64(self.generation)).u64(self.next_number).u64(self.next_ref);
+        out.option(self.catalog, |out, root| root.encode(out));
+        out.resize(BLOCK_BYTES - 16, 0);
+        seal(out)
+    }
+
+    /// `None` is a slot that is torn or damaged.
+    pub fn decode(slot: &[u8]) -> Result<Option<Self>> {
+        let Some(content) = unseal(slot) else { return Ok(None) };
+        let mut input = Reader::new(content, "the anchor");
+        let (magic, version) = (input.array()?, input.u32()?);
+        input.require(magic == MAGIC)?;
+        if version != FORMAT_VERSION {
+            return Err(Error::Unsupported(format!("a volume of format version {version}")));
+        }
+        let features =
+            Features { ignorable: input.u64()?, read_only: input.u64()?, required: input.u64()? };
+        if features.required != 0 {
+            let bits = features.required;
+            return Err(Error::Unsupported(format!("a volume that uses features {bits:#x}")));
+        }
+        Ok(Some(Self {
+            features,
+            generation: input.u64()?,
+            replay: Address::decode(&mut input)?,
+            next_number: input.u64()?,
+            next_ref: input.u64()?,
+            catalog: input.option(StoredRoot::decode)?,
+        }))
+    }
+}
+
+pub(crate) struct AnchorFile {
+    file: Arc<dyn DiskFile>,
+    newest: Anchor,
+}
+
+impl AnchorFile {
+    pub fn create(disk: &dyn Disk, directory: &Path, replay: Address) -> Result<()> {
+        let features = Features::default();
+        let first =
+            Anchor { features, generation: 0, replay, catalog: None, next_number: 0, next_ref: 0 };
+        let slots = first.encode().repeat(2);
+        publish(disk, directory, FILE_NAME, |file| Ok(file.write_at(0, &slots)?)).map(drop)
+    }
+
+    pub fn open(disk: &dyn Disk, directory: &Path) -> Result<Self> {
+        let file = disk.open(&directory.join(FILE_NAME))?;
+        // A killed daemon may have left the newer slot in the kernel's cache alone.
+        file.sync()?;
+        file.forget_cache()?;
+        let newest = read_slots(&*file)?.into_iter().flatten().max_by_key(|slot| slot.generation);
+        let newest =
+            newest.ok_or_else(|| Error::damaged("both slots of the anchor are unreadable"))?;
+        Ok(Self { file, newest })
+    }
+
+    pub fn newest(&self) -> &Anchor {
+        &self.newest
+    }
+
+    /// Writes over the older slot.
+    pub fn write(&mut self, mut anchor: Anchor) -> Result<()> {
+        anchor.generation = self.newest.generation.wrapping_add(1);
+        self.file.write_at(anchor.generation % 2 * u64::from(BLOCK), &anchor.encode())?;
+        self.file.sync()?;
+        self.newest = anchor;
+        Ok(())
+    }
+}
+
+fn read_slots(file: &dyn DiskFile) -> Result<[Option<Anchor>; 2]> {
+    let mut slots = vec![0; 2 * BLOCK_BYTES];
+    file.read_at(0, &mut slots)?;
+    let (first, second) = slots.split_at(BLOCK_BYTES);
+    Ok([Anchor::decode(first)?, Anchor::decode(second)?])
+}

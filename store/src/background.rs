@@ -1,0 +1,169 @@
+//! The threads that sync, flush and collect by themselves. The store is correct without them.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use parking_lot::{Condvar, Mutex};
+
+use crate::store::Shared;
+use crate::{Error, Result, Store, Volume, VolumeId};
+
+/// Leaves the sync itself more than half of the promised second.
+const SYNC_PERIOD: Duration = Duration::from_millis(400);
+const FLUSH_PERIOD: Duration = Duration::from_secs(5);
+const GC_PERIOD: Duration = Duration::from_secs(2);
+/// A little dead data waits this long for gc; a lot does not.
+const GC_PATIENCE: Duration = Duration::from_secs(60);
+const MUCH_DEAD_BYTES: u64 = 64 << 20;
+/// Gc rests this many times as long as it ran.
+const GC_REST: u32 = 9;
+
+/// Wakes a thread before its period is over.
+#[derive(Default)]
+pub(crate) struct Signal {
+    raised: Mutex<bool>,
+    changed: Condvar,
+}
+
+impl Signal {
+    pub fn raise(&self) {
+        *self.raised.lock() = true;
+        self.changed.notify_one();
+    }
+
+    fn wait(&self, period: Duration) {
+        let mut raised = self.raised.lock();
+        self.changed.wait_while_for(&mut raised, |raised| !*raised, period);
+        *raised = false;
+    }
+}
+
+/// The running threads, which end when this is dropped.
+pub struct Background {
+    shared: Arc<Shared>,
+    stopping: Arc<AtomicBool>,
+    threads: Vec<JoinHandle<()>>,
+}
+
+impl Store {
+    /// Starts the threads that sync within a second, flush, and collect.
+    pub fn start_background(&self) -> Result<Background> {
+        let mut background = Background {
+            shared: self.shared.clone(),
+            stopping: Arc::default(),
+            threads: Vec::new(),
+        };
+        background.spawn(
+            "sync",
+            |shared| &shared.wake_syncer,
+            SYNC_PERIOD,
+            |volume, _| {
+                volume.nodes.log.attest()?;
+                volume.sync().map(|()| true)
+            },
+        )?;
+        background.spawn(
+            "flush",
+            |shared| &shared.wake_flusher,
+            FLUSH_PERIOD,
+            |volume, last| {
+                let due = volume.wants_flush() || last.ended.elapsed() >= FLUSH_PERIOD;
+                if due { volume.flush().map(|()| true) } else { Ok(false) }
+            },
+        )?;
+        background.spawn(
+            "gc",
+            |shared| &shared.wake_collector,
+            GC_PERIOD,
+            |volume, last| {
+                if gc_is_due(volume, last) { volume.collect().map(|_| true) } else { Ok(false) }
+            },
+        )?;
+        Ok(background)
+    }
+}
+
+/// When a job last ran on a volume.
+struct LastRun {
+    ended: Instant,
+    took: Duration,
+    failed: bool,
+}
+
+fn gc_is_due(volume: &Volume, last: &LastRun) -> bool {
+    let rested = last.ended.elapsed();
+    let dropped = volume.backlog.dropped_bytes();
+    // Records and replaced nodes die without any data being dropped.
+    let appended =
+        volume.log_bytes().saturating_sub(volume.backlog.collected_at.load(Ordering::Relaxed));
+    let much = MUCH_DEAD_BYTES.max(volume.stored_bytes() / 8);
+    let is_urgent = dropped >= much && !last.failed;
+    let is_overdue = rested >= GC_PATIENCE && (dropped > 0 || appended >= much / 8);
+    rested >= last.took * if is_urgent { GC_REST } else { 10 * GC_REST }
+        && (is_urgent || is_overdue)
+}
+
+impl Background {
+    /// `job` says whether it did anything.
+    fn spawn(
+        &mut self,
+        name: &'static str,
+        signal: fn(&Shared) -> &Signal,
+        period: Duration,
+        job: fn(&Volume, &LastRun) -> Result<bool>,
+    ) -> Result<()> {
+        let (shared, stopping) = (self.shared.clone(), self.stopping.clone());
+        let run = move || {
+            let mut runs = HashMap::<VolumeId, LastRun>::new();
+            loop {
+                signal(&shared).wait(period);
+                if stopping.load(Ordering::Relaxed) {
+                    return;
+                }
+                for volume in
+                    shared.open_volumes().iter().filter(|volume| volume.nodes.log.check().is_ok())
+                {
+                    let start = Instant::now();
+                    let last = runs.entry(volume.id()).or_insert(LastRun {
+                        ended: start,
+                        took: Duration::ZERO,
+                        failed: false,
+                    });
+                    let result = job(volume, last);
+                    match &result {
+                        Ok(false) => continue,
+                        Ok(true) | Err(Error::Stopped(_)) => {}
+                        Err(error) => {
+                            tracing::warn!(volume = volume.name(), %error, "a background {name} failed")
+                        }
+                    }
+                    *last = LastRun {
+                        ended: Instant::now(),
+                        took: start.elapsed(),
+                        failed: result.is_err(),
+                    };
+                }
+            }
+        };
+        self.threads.push(thread::Builder::new().name(format!("ramet-{name}")).spawn(run)?);
+        Ok(())
+    }
+}
+
+impl Drop for Background {
+    fn drop(&mut self) {
+        self.stopping.store(true, Ordering::Relaxed);
+        for signal in
+            [&self.shared.wake_syncer, &self.shared.wake_flusher, &self.shared.wake_collector]
+        {
+            signal.raise();
+        }
+        for thread in self.threads.drain(..) {
+            // A thread that panicked has already said so.
+            let _ = thread.join();
+        }
+    }
+}

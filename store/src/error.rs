@@ -1,0 +1,113 @@
+//! What can go wrong, and what the caller can do about it.
+
+use std::io;
+use std::path::PathBuf;
+
+/// The result of a store operation.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// A failure of the store.
+#[derive(Debug, thiserror::Error)]
+#[allow(missing_docs, reason = "each message describes its variant")]
+pub enum Error {
+    #[error("{name:?} is not a valid name: {why}")]
+    BadName { name: String, why: String, suggestion: String },
+    #[error("there is no volume {0}")]
+    NoVolume(String),
+    #[error("{volume} has no branch or checkpoint {name}")]
+    NoRef { volume: String, name: String },
+    #[error("{0} already exists")]
+    NameInUse(String),
+    #[error("{0} is a checkpoint, which cannot change")]
+    ReadOnly(String),
+    #[error("the volume or ref has been deleted")]
+    Gone,
+    #[error("{why}")]
+    Refused { why: String, hint: String },
+    #[error("the store's disk is full")]
+    NoSpace,
+    #[error("{volume} has reached its quota of {limit} bytes")]
+    Quota { volume: String, limit: u64 },
+    #[error("{what} may be at most {limit}")]
+    Limit { what: &'static str, limit: u64 },
+    #[error("stored data is damaged: {0}")]
+    Damaged(String),
+    #[error("the volume takes no more writes, because one failed: {0}")]
+    Stopped(String),
+    #[error("this release cannot open {0}")]
+    Unsupported(String),
+    #[error("the store {} is in use by another daemon", .0.display())]
+    Locked(PathBuf),
+    #[error("{0}")]
+    Io(io::Error),
+}
+
+impl Error {
+    /// The way out, for a person to read.
+    pub fn hint(&self) -> Option<String> {
+        Some(match self {
+            Self::BadName { suggestion, .. } => format!("{suggestion} would do"),
+            Self::NoVolume(name) => {
+                format!("`ramet list` shows the volumes; `ramet create {name}` makes one")
+            }
+            Self::NoRef { volume, .. } => format!("`ramet list {volume}` shows its refs"),
+            Self::NameInUse(name) => format!("choose another name, or `ramet delete {name}` first"),
+            Self::ReadOnly(name) => format!("`ramet branch {name} NAME` makes a writable fork"),
+            Self::Refused { hint, .. } => hint.clone(),
+            Self::NoSpace => "delete files or refs and run `ramet gc`, or make room there".into(),
+            Self::Quota { volume, .. } => {
+                format!("delete files or refs, or raise it: `ramet set {volume} quota=SIZE`")
+            }
+            Self::Damaged(_) => "`ramet verify` names the files and refs that it affects".into(),
+            Self::Stopped(_) => {
+                "check the disk, then `ramet stop`; all that was synced is kept".into()
+            }
+            Self::Unsupported(_) => "use the release of Ramet that wrote it, or a newer one".into(),
+            Self::Locked(_) => {
+                "use that daemon, end it with `ramet stop`, or pick another --store".into()
+            }
+            Self::Gone | Self::Limit { .. } | Self::Io(_) => return None,
+        })
+    }
+
+    /// A name for the kind of failure that stays the same in every release.
+    pub fn code(&self) -> &'static str {
+        match self {
+            Self::BadName { .. } => "bad_name",
+            Self::NoVolume(_) => "no_volume",
+            Self::NoRef { .. } => "no_ref",
+            Self::NameInUse(_) => "name_in_use",
+            Self::ReadOnly(_) => "read_only",
+            Self::Gone => "gone",
+            Self::Refused { .. } => "refused",
+            Self::NoSpace => "no_space",
+            Self::Quota { .. } => "quota",
+            Self::Limit { .. } => "limit",
+            Self::Damaged(_) => "damaged",
+            Self::Stopped(_) => "stopped",
+            Self::Unsupported(_) => "unsupported",
+            Self::Locked(_) => "locked",
+            Self::Io(_) => "io",
+        }
+    }
+
+    /// Stored bytes are not what was written.
+    pub fn damaged(what: impl Into<String>) -> Self {
+        Self::Damaged(what.into())
+    }
+
+    /// A request that makes no sense in the present state.
+    pub fn refused(why: impl Into<String>, hint: impl Into<String>) -> Self {
+        Self::Refused { why: why.into(), hint: hint.into() }
+    }
+}
+
+impl From<io::Error> for Error {
+    fn from(error: io::Error) -> Self {
+        match error.kind() {
+            io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => Self::NoSpace,
+            io::ErrorKind::UnexpectedEof => Self::damaged("a file of the store is cut short"),
+            _ => Self::Io(error),
+        }
+    }
+}

@@ -1,0 +1,161 @@
+//! What is known of a ref besides its tree, and the changes to that which the log records.
+
+use std::fmt;
+
+use crate::codec::{Reader, Writer};
+use crate::names::AUTOMATIC_PREFIX;
+use crate::{Result, Timestamp};
+
+/// Names a ref within its volume for good: an id is never reused, as a name may be.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct RefId(pub u64);
+
+impl fmt::Display for RefId {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// What a ref is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RefKind {
+    /// A writable head.
+    Branch = 0,
+    /// A frozen tree.
+    Checkpoint = 1,
+    /// A writable head with no name, for Ramet's own use.
+    Hidden = 2,
+}
+
+/// A ref's description.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct RefInfo {
+    /// Its id.
+    pub id: RefId,
+    /// Its name, unique in the volume.
+    pub name: String,
+    /// Branch or checkpoint.
+    pub kind: RefKind,
+    /// When it was made.
+    pub created: Timestamp,
+    /// What its maker said of it.
+    pub message: String,
+    /// The checkpoints that it follows. A branch follows its latest one.
+    pub parents: Vec<RefId>,
+    /// The checkpoint that its changes are measured from. A branch keeps its base alive.
+    pub base: Option<RefId>,
+    /// The checkpoint that a branch last made by request or went back to.
+    pub mark: Option<RefId>,
+    /// The branch that it was taken or forked from, which may be gone.
+    pub origin: Option<RefId>,
+    /// When it is deleted by itself.
+    pub expires: Option<Timestamp>,
+    /// The id of the request that made it, by which a retry is recognised; or empty.
+    pub request: String,
+}
+
+impl RefInfo {
+    pub(crate) fn new(id: RefId, name: String, kind: RefKind, created: Timestamp) -> Self {
+        let (message, request, parents) = Default::default();
+        Self {
+            id,
+            name,
+            kind,
+            created,
+            message,
+            parents,
+            base: None,
+            mark: None,
+            origin: None,
+            expires: None,
+            request,
+        }
+    }
+
+    /// Whether Ramet made this checkpoint by itself.
+    pub fn is_automatic(&self) -> bool {
+        self.name.starts_with(AUTOMATIC_PREFIX)
+    }
+
+    pub(crate) fn encode(&self, out: &mut Vec<u8>) {
+        out.varint(self.id.0).bytes(self.name.as_bytes()).u8(self.kind as u8).time(self.created);
+        out.bytes(self.message.as_bytes()).varint(self.parents.len() as u64);
+        for parent in &self.parents {
+            out.varint(parent.0);
+        }
+        for id in [self.base, self.mark, self.origin] {
+            out.option(id, |out, id| out.varint(id.0));
+        }
+        out.option(self.expires, Writer::time).bytes(self.request.as_bytes());
+    }
+
+    pub(crate) fn decode(input: &mut Reader) -> Result<Self> {
+        Ok(Self {
+            id: decode_id(input)?,
+            name: input.string()?,
+            kind: match input.u8()? {
+                0 => RefKind::Branch,
+                1 => RefKind::Checkpoint,
+                2 => RefKind::Hidden,
+                _ => return Err(input.malformed()),
+            },
+            created: input.time()?,
+            message: input.string()?,
+            parents: (0..input.varint()?).map(|_| decode_id(input)).collect::<Result<_>>()?,
+            base: input.option(decode_id)?,
+            mark: input.option(decode_id)?,
+            origin: input.option(decode_id)?,
+            expires: input.option(Reader::time)?,
+            request: input.string()?,
+        })
+    }
+}
+
+fn decode_id(input: &mut Reader) -> Result<RefId> {
+    input.varint().map(RefId)
+}
+
+/// One step of a change to the table of refs.
+#[derive(Debug)]
+pub(crate) enum RefChange {
+    /// Makes or updates a ref. It takes the tree that `tree_of` has at this step; with none it
+    /// keeps its own, or starts empty.
+    Put {
+        info: RefInfo,
+        tree_of: Option<RefId>,
+    },
+    Delete(RefId),
+    /// Sets or clears a setting of the volume.
+    Property {
+        name: String,
+        value: Option<Vec<u8>>,
+    },
+}
+
+impl RefChange {
+    pub fn encode(&self, out: &mut Vec<u8>) {
+        match self {
+            Self::Put { info, tree_of } => {
+                info.encode(out.u8(1).option(*tree_of, |out, id| out.varint(id.0)))
+            }
+            Self::Delete(id) => {
+                out.u8(2).varint(id.0);
+            }
+            Self::Property { name, value } => {
+                out.u8(3).bytes(name.as_bytes()).option(value.as_deref(), Writer::bytes);
+            }
+        }
+    }
+
+    pub fn decode(input: &mut Reader) -> Result<Self> {
+        match input.u8()? {
+            1 => Ok(Self::Put { tree_of: input.option(decode_id)?, info: RefInfo::decode(input)? }),
+            2 => decode_id(input).map(Self::Delete),
+            3 => Ok(Self::Property {
+                name: input.string()?,
+                value: input.option(Reader::bytes)?.map(Vec::from),
+            }),
+            _ => Err(input.malformed()),
+        }
+    }
+}

@@ -1,0 +1,184 @@
+//! The catalog: the table of refs as a tree in the log, and the flush that brings it up to date.
+//!
+//! A flush captures all refs at one position of the log, writes their changed nodes, syncs, and
+//! only then moves the anchor. Writers go on meanwhile, on copies.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use super::Volume;
+use crate::address::{Address, Position};
+use crate::anchor::{Anchor, AnchorFile};
+use crate::codec::{Reader, Writer};
+use crate::refs::{Table, Unflushed};
+use crate::tree::{BYTES_TAG, Nodes, StoredRoot, Tree, check_entry};
+use crate::{RefId, RefInfo, Result, Snapshot};
+
+const REF_KEY: u8 = 1;
+const PROPERTY_KEY: u8 = 2;
+
+pub(super) struct Catalog {
+    anchor: AnchorFile,
+    tree: Tree,
+}
+
+/// All that is alive at one instant.
+pub(crate) struct Roots {
+    pub trees: Vec<Arc<Tree>>,
+    /// Bytes from here on may be alive though no tree reaches them.
+    pub floor: Position,
+    /// Some trees were alive only for a snapshot's sake.
+    pub has_pins: bool,
+}
+
+/// The state at one position of the log, as far as the catalog lacks it.
+struct Capture {
+    replay: Address,
+    next_number: u64,
+    next_ref: u64,
+    record_bytes: u64,
+    refs: Vec<(RefId, Option<CapturedRef>)>,
+    properties: Vec<(String, Option<Vec<u8>>)>,
+}
+
+type CapturedRef = (RefInfo, Arc<Tree>);
+
+fn ref_key(id: RefId) -> Vec<u8> {
+    [&[REF_KEY][..], &id.0.to_be_bytes()].concat()
+}
+
+fn property_key(name: &str) -> Vec<u8> {
+    [&[PROPERTY_KEY], name.as_bytes()].concat()
+}
+
+fn tagged(bytes: &[u8]) -> Vec<u8> {
+    [&[BYTES_TAG], bytes].concat()
+}
+
+/// Refuses a property that the catalog could not hold.
+pub(super) fn check_property(name: &str, value: &[u8]) -> Result<()> {
+    check_entry(&property_key(name), &tagged(value))
+}
+
+impl Catalog {
+    /// The catalog that the anchor names, and the table that it holds.
+    pub fn load(anchor: AnchorFile, nodes: &Arc<Nodes>) -> Result<(Self, Table)> {
+        let tree = Tree::from(anchor.newest().catalog);
+        let snapshot = Snapshot { tree: tree.clone(), nodes: nodes.clone(), pin: Arc::default() };
+        let mut table = Table::default();
+        table.next_ref = anchor.newest().next_ref;
+        for entry in snapshot.range(&[REF_KEY], &[PROPERTY_KEY + 1]) {
+            let entry = entry?;
+            let mut input = Reader::new(entry.bytes()?, "the catalog");
+            match entry.key() {
+                [PROPERTY_KEY, name @ ..] => {
+                    table
+                        .properties
+                        .insert(String::from_utf8_lossy(name).into(), input.rest().into());
+                }
+                _ => table
+                    .insert(RefInfo::decode(&mut input)?, input.option(StoredRoot::decode)?.into()),
+            }
+        }
+        Ok((Self { anchor, tree }, table))
+    }
+
+    /// Writes what the capture holds, and returns the anchor that would name it.
+    fn write(&mut self, nodes: &Nodes, capture: &Capture) -> Result<Anchor> {
+        let mut tree = self.tree.clone();
+        for (id, row) in &capture.refs {
+            match row {
+                Some((info, content)) => {
+                    let mut value = vec![BYTES_TAG];
+                    info.encode(&mut value);
+                    value.option(content.write(nodes)?, |out, root| root.encode(out));
+                    tree.put(nodes, &ref_key(*id), &value)?;
+                }
+                None => tree.remove(nodes, &ref_key(*id))?,
+            }
+        }
+        for (name, value) in &capture.properties {
+            match value {
+                Some(value) => tree.put(nodes, &property_key(name), &tagged(value))?,
+                None => tree.remove(nodes, &property_key(name))?,
+            }
+        }
+        let catalog = tree.write(nodes)?;
+        nodes.log.sync()?;
+        self.tree = catalog.into();
+        let Capture { replay, next_number, next_ref, .. } = *capture;
+        Ok(Anchor { replay, catalog, next_number, next_ref, ..self.anchor.newest().clone() })
+    }
+}
+
+impl Volume {
+    /// Writes every changed node and moves the anchor, so that recovery has nothing to replay.
+    pub fn flush(&self) -> Result<()> {
+        self.flush_if(|| self.backlog.record_bytes.load(Ordering::Relaxed) > 0)
+    }
+
+    /// Flushes if that is still wanted once any other flush has ended.
+    pub(crate) fn flush_if(&self, wanted: impl FnOnce() -> bool) -> Result<()> {
+        let mut catalog = self.catalog.lock();
+        if !wanted() {
+            return Ok(());
+        }
+        let capture = self.capture(&mut self.table.lock())?;
+        self.write_capture(&mut catalog, capture)
+    }
+
+    /// Flushes into both slots of the anchor. After that, no crash can lead back to anything before
+    /// the floor that the roots do not reach.
+    pub(crate) fn flush_roots(&self) -> Result<Roots> {
+        let mut catalog = self.catalog.lock();
+        let mut table = self.table.lock();
+        let capture = self.capture(&mut table)?;
+        let open_floors = table.rows().map(|row| Position(row.slot.floor.load(Ordering::SeqCst)));
+        let floor = open_floors.fold(capture.replay.position(), Position::min);
+        let (mut trees, has_pins) = (table.live_trees(), table.pinned_trees().next().is_some());
+        drop(table);
+
+        self.write_capture(&mut catalog, capture)?;
+        let twin = catalog.anchor.newest().clone();
+        self.write_anchor(&mut catalog, twin)?;
+        trees.push(Arc::new(catalog.tree.clone()));
+        Ok(Roots { trees, floor, has_pins })
+    }
+
+    fn capture(&self, table: &mut Table) -> Result<Capture> {
+        let replay = self.nodes.log.cut()?;
+        self.nodes.restart_dirty_count();
+        self.backlog.flushed_at.store(self.log_bytes(), Ordering::Relaxed);
+        let Unflushed { refs, properties } = std::mem::take(&mut table.unflushed);
+        let row = |id| table.row(id).and_then(|row| Ok((row.info.clone(), row.slot.tree()?))).ok();
+        Ok(Capture {
+            replay,
+            next_number: self.next_number.load(Ordering::Relaxed),
+            next_ref: table.next_ref,
+            record_bytes: self.backlog.record_bytes.swap(0, Ordering::Relaxed),
+            refs: refs.into_iter().map(|id| (id, row(id))).collect(),
+            properties: properties
+                .into_iter()
+                .map(|name| (name.clone(), table.properties.get(&name).cloned()))
+                .collect(),
+        })
+    }
+
+    fn write_capture(&self, catalog: &mut Catalog, capture: Capture) -> Result<()> {
+        match catalog.write(&self.nodes, &capture) {
+            Ok(anchor) => self.write_anchor(catalog, anchor),
+            Err(error) => {
+                // The next flush owes all of this again.
+                let unflushed = &mut self.table.lock().unflushed;
+                unflushed.refs.extend(capture.refs.iter().map(|(id, _)| *id));
+                unflushed.properties.extend(capture.properties.into_iter().map(|(name, _)| name));
+                self.backlog.record_bytes.fetch_add(capture.record_bytes, Ordering::Relaxed);
+                Err(error)
+            }
+        }
+    }
+
+    fn write_anchor(&self, catalog: &mut Catalog, anchor: Anchor) -> Result<()> {
+        catalog.anchor.write(anchor).map_err(|error| self.nodes.log.stop(&error))
+    }
+}
