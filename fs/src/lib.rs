@@ -1,1 +1,38 @@
-//! Ramet.
+//! Files and directories on Ramet's store.
+//!
+//! [`Workspaces`] is the store seen as file trees, and [`Files`] is the tree of one ref. It is read
+//! through a frozen [`Tree`] and changed through an atomic [`Edit`]. Every door (a mount, a bucket,
+//! a guest) goes through these, so the doors cannot disagree.
+
+mod edit;
+mod error;
+mod files;
+pub mod fuse;
+mod holds;
+mod inode;
+mod keys;
+mod staged;
+mod tree;
+mod view;
+mod workspaces;
+
+pub use edit::{Edit, Rename};
+pub use error::{Error, Result};
+pub use files::Files;
+pub use holds::Claim;
+pub use inode::{Ino, Inode, Kind, NewInode, SetInode, VIEWER, Version};
+pub use ramet_store::{Collected, NewBranches, NewCheckpoint, RolledBack, Timestamp};
+pub use staged::Staged;
+pub use tree::{Entry, Tree};
+pub use workspaces::Workspaces;
+
+/// The longest name in a directory, and of an extended attribute.
+pub const MAX_NAME_BYTES: usize = 255;
+/// The deepest that a directory can be made or moved.
+pub const MAX_DEPTH: usize = 2048;
+/// The largest file: 1 PiB.
+pub const MAX_FILE_BYTES: u64 = 1 << 50;
+/// The longest target of a symbolic link.
+pub const MAX_LINK_BYTES: usize = 4095;
+/// The largest value of an extended attribute, and the most that a file's attribute names add up to.
+pub const MAX_XATTR_BYTES: usize = 64 << 10;

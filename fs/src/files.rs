@@ -1,0 +1,225 @@
+//! The files of one ref.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use parking_lot::Mutex;
+use ramet_store::{Intent, MAX_EXTENT_BYTES, Ref, RefLock, Volume};
+
+use crate::holds::Holds;
+use crate::{Edit, Error, Ino, Result, Tree};
+
+/// How many orphans one record frees.
+const REAPED_AT_ONCE: usize = 1024;
+
+/// Who makes a change. A view is not told of its own, and a claim admits only its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Actor(u64);
+
+impl Actor {
+    const ANYONE: Self = Self(0);
+
+    pub fn new() -> Self {
+        static NEXT: AtomicU64 = AtomicU64::new(1);
+        Self(NEXT.fetch_add(1, Ordering::Relaxed))
+    }
+}
+
+/// What all handles on one ref share.
+struct Shared {
+    reference: Ref,
+    /// Taken after the ref's writer lock, never before.
+    holds: Mutex<Holds>,
+}
+
+/// A handle on the files of one branch or checkpoint.
+#[derive(Clone)]
+pub struct Files {
+    shared: Arc<Shared>,
+    actor: Actor,
+}
+
+impl Files {
+    /// Only one may be made for a ref that anyone else can reach; its clones share its holds.
+    pub(crate) fn new(reference: Ref) -> Self {
+        Self {
+            shared: Arc::new(Shared { reference, holds: Mutex::default() }),
+            actor: Actor::ANYONE,
+        }
+    }
+
+    pub(crate) fn acting_as(&self, actor: Actor) -> Self {
+        Self { shared: self.shared.clone(), actor }
+    }
+
+    pub(crate) fn actor(&self) -> Actor {
+        self.actor
+    }
+
+    pub(crate) fn holds(&self) -> &Mutex<Holds> {
+        &self.shared.holds
+    }
+
+    /// The ref.
+    pub fn reference(&self) -> &Ref {
+        &self.shared.reference
+    }
+
+    /// The ref's volume.
+    pub fn volume(&self) -> &Arc<Volume> {
+        self.reference().volume()
+    }
+
+    /// False for a checkpoint.
+    pub fn is_writable(&self) -> bool {
+        self.reference().is_writable()
+    }
+
+    /// Whether both are handles on one ref.
+    pub fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.shared, &other.shared)
+    }
+
+    /// The files as they are now.
+    pub fn tree(&self) -> Result<Tree> {
+        Ok(Tree(self.reference().snapshot()?))
+    }
+
+    /// Makes the changes of `change`: all, or none if it fails. Other writers of the branch wait meanwhile.
+    pub fn edit<T, E: From<Error>>(
+        &self,
+        change: impl FnOnce(&mut Edit) -> Result<T, E>,
+    ) -> Result<T, E> {
+        self.edit_with(Intent::Grow, change)
+    }
+
+    /// As [`Self::edit`], for changes that only remove. They work on a full disk and over a quota.
+    pub fn edit_freeing<T, E: From<Error>>(
+        &self,
+        change: impl FnOnce(&mut Edit) -> Result<T, E>,
+    ) -> Result<T, E> {
+        self.edit_with(Intent::Free, change)
+    }
+
+    pub(crate) fn edit_with<T, E: From<Error>>(
+        &self,
+        intent: Intent,
+        change: impl FnOnce(&mut Edit) -> Result<T, E>,
+    ) -> Result<T, E> {
+        let mut edit = Edit::new(self.reference().begin(intent).map_err(Error::from)?, self);
+        let result = change(&mut edit)?;
+        edit.commit()?;
+        Ok(result)
+    }
+
+    /// Makes all changes so far durable.
+    pub fn sync(&self) -> Result<()> {
+        Ok(self.volume().sync()?)
+    }
+
+    /// Waits, with a deadline, until every view shows all changes so far.
+    pub fn settle(&self) {
+        let views = self.holds().lock().views();
+        views.iter().for_each(|view| view.settle());
+    }
+
+    /// Makes all changes so far durable and visible everywhere.
+    pub fn commit(&self) -> Result<()> {
+        let synced = self.sync();
+        self.settle();
+        synced
+    }
+
+    /// Writes any amount into a file, in as many records as that takes.
+    pub fn write(&self, ino: Ino, offset: u64, data: &[u8]) -> Result<()> {
+        let offsets = (offset..u64::MAX).step_by(MAX_EXTENT_BYTES);
+        let mut parts = offsets.zip(data.chunks(MAX_EXTENT_BYTES));
+        parts.try_for_each(|(offset, part)| self.edit(|edit| edit.write(ino, offset, part)))
+    }
+
+    /// Copies up to `len` bytes of a file, and returns how many there were. Within a volume it
+    /// shares extents and moves no data.
+    pub fn copy_range(
+        &self,
+        source: &Tree,
+        from: Ino,
+        from_offset: u64,
+        to: Ino,
+        to_offset: u64,
+        len: u64,
+    ) -> Result<u64> {
+        let len = len.min(source.file(from)?.size.saturating_sub(from_offset));
+        let mut done = 0;
+        while done < len {
+            let (range, offset) =
+                (from_offset + done..from_offset + len, to_offset.saturating_add(done));
+            done += self.edit(|edit| edit.copy(source, from, range, to, offset))?;
+        }
+        Ok(len)
+    }
+
+    /// Frees every orphan that nothing holds.
+    pub fn sweep(&self) -> Result<()> {
+        let orphans = self.tree()?.orphans()?;
+        self.reap(&orphans)
+    }
+
+    /// As [`Self::sweep`], but not beside a machine: its saved memory may hold orphans open.
+    pub(crate) fn sweep_unless_machine(&self) {
+        let has_machine = self.tree().and_then(|tree| Ok(!tree.is_empty(Ino::MACHINE)?));
+        self.log_leak(
+            has_machine.and_then(|has_machine| if has_machine { Ok(()) } else { self.sweep() }),
+        );
+    }
+
+    /// Frees an inode that has lost a hold, if it is an orphan and that was the last.
+    pub(crate) fn release(&self, ino: Ino) {
+        let is_orphan = self.tree().and_then(|tree| tree.is_orphan(ino));
+        self.log_leak(
+            is_orphan.and_then(|is_orphan| if is_orphan { self.reap(&[ino]) } else { Ok(()) }),
+        );
+    }
+
+    fn reap(&self, orphans: &[Ino]) -> Result<()> {
+        for batch in orphans.chunks(REAPED_AT_ONCE).filter(|_| self.is_writable()) {
+            self.edit_freeing(|edit| {
+                batch.iter().for_each(|orphan| edit.reap(*orphan));
+                Ok::<_, Error>(())
+            })?;
+        }
+        Ok(())
+    }
+
+    /// Nobody waits for an orphan to be freed, and the next sweep tries again.
+    fn log_leak(&self, result: Result<()>) {
+        match result {
+            Ok(()) | Err(Error::Store(ramet_store::Error::Gone)) => {}
+            Err(error) => {
+                tracing::warn!(branch = self.reference().label(), %error, "cannot free unlinked files yet")
+            }
+        }
+    }
+
+    /// Runs `replace`, which may give the branch a whole other tree, as `action` ("roll back").
+    ///
+    /// No writer runs meanwhile. Before the next one does, every hold on a file that differs is
+    /// void, so nothing that had the old file can write into the new one.
+    pub(crate) fn replace_tree<T>(
+        &self,
+        action: &str,
+        replace: impl FnOnce(&RefLock) -> Result<T>,
+    ) -> Result<T> {
+        let lock = self.reference().lock()?;
+        let mut holds = self.holds().lock();
+        holds.check_unclaimed(action, self.reference())?;
+        let old = self.tree()?;
+        let result = replace(&lock);
+        if let Ok(new) = self.tree() {
+            holds.void_changed(&old, &new);
+        }
+        drop((holds, lock, old));
+        self.sweep_unless_machine();
+        self.settle();
+        result
+    }
+}

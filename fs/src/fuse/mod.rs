@@ -1,0 +1,185 @@
+//! The mount: a view served over FUSE, to this machine's kernel or to a guest's.
+
+mod adapter;
+mod attributes;
+mod content;
+mod mount_point;
+mod names;
+mod notifier;
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use fuser::{BackgroundSession, Config, MountOption, Session, SessionACL};
+use rustix::process::{getegid, geteuid};
+
+use self::adapter::Adapter;
+use self::attributes::Identity;
+use self::mount_point::refusal;
+pub use self::mount_point::{check, clear_dead};
+use crate::view::View;
+use crate::{Files, Ino, Result, Workspaces};
+
+/// Enough that a few requests which wait for the disk hold up no others.
+const MIN_WORKERS: usize = 4;
+const MAX_WORKERS: usize = 16;
+
+/// What a mount shows.
+#[derive(Clone)]
+pub enum Scope {
+    /// The files of one ref.
+    Ref(Files),
+    /// Every ref, as `VOLUME/REF/PATH`.
+    Store,
+}
+
+/// How a mount shows it.
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    /// Refuses every change. A checkpoint does so anyway.
+    pub read_only: bool,
+    /// The directory of each ref to show, if not [`Ino::ROOT`].
+    pub root: Option<Ino>,
+    /// The user and group that [`crate::VIEWER`] stands for, if not this process's.
+    pub owner: Option<(u32, u32)>,
+    /// What [`Mount::save`] returned, to take over a kernel that already has the ref mounted.
+    pub resume: Option<Vec<u8>>,
+}
+
+/// A running mount. Dropping it unmounts; files that are open stay usable until they are closed.
+pub struct Mount {
+    view: Arc<View>,
+    /// Dropped before `_place`.
+    session: BackgroundSession,
+    _place: Option<Place>,
+}
+
+/// A mount point, listed with the store for as long as this lives.
+struct Place(Arc<Workspaces>, PathBuf);
+
+impl Drop for Place {
+    fn drop(&mut self) {
+        let mut places = self.0.mount_points.lock();
+        if let Some(index) = places.iter().position(|place| *place == self.1) {
+            places.swap_remove(index);
+        }
+    }
+}
+
+impl Mount {
+    /// Mounts on a directory, given by an absolute path with no symbolic links in it. A mount that
+    /// a killed daemon left there is cleared first.
+    pub fn new(
+        workspaces: &Arc<Workspaces>,
+        scope: Scope,
+        path: &Path,
+        options: &Options,
+    ) -> Result<Self> {
+        mount_point::prepare(workspaces, path)?;
+        let (source, is_writable) = match &scope {
+            Scope::Ref(files) => {
+                (format!("ramet:{}", files.reference().label()), files.is_writable())
+            }
+            Scope::Store => ("ramet".into(), true),
+        };
+        let mut config = config();
+        config.mount_options.extend([
+            MountOption::FSName(source),
+            MountOption::Subtype("ramet".into()),
+            MountOption::NoAtime,
+            MountOption::NoDev,
+            MountOption::NoSuid,
+            if is_writable && !options.read_only { MountOption::RW } else { MountOption::RO },
+        ]);
+        // Only root may let other users in; the kernel then checks their permissions as usual.
+        config.acl = if geteuid().is_root() { SessionACL::All } else { SessionACL::Owner };
+        let mut mount =
+            Self::serve(workspaces, scope, options, |adapter| Session::new(adapter, path, &config))
+                .map_err(|error| {
+                    let hint =
+                        "give a directory that exists and is yours; `ramet doctor` checks the rest";
+                    refusal(format!("cannot mount on {}: {error}", path.display()), hint)
+                })?;
+        workspaces.mount_points.lock().push(path.into());
+        mount._place = Some(Place(workspaces.clone(), path.into()));
+        Ok(mount)
+    }
+
+    /// Serves a descriptor that carries one FUSE message in each read, beginning with an INIT.
+    pub fn from_fd(
+        workspaces: &Arc<Workspaces>,
+        scope: Scope,
+        fd: OwnedFd,
+        options: &Options,
+    ) -> Result<Self> {
+        Self::serve(workspaces, scope, options, |adapter| {
+            Session::from_fd(adapter, fd, SessionACL::All, config())
+        })
+        .map_err(|error| {
+            refusal(format!("cannot serve a guest's files: {error}"), "start the machine again")
+        })
+    }
+
+    fn serve(
+        workspaces: &Arc<Workspaces>,
+        scope: Scope,
+        options: &Options,
+        connect: impl FnOnce(Adapter) -> io::Result<Session<Adapter>>,
+    ) -> io::Result<Self> {
+        let root = options.root.unwrap_or(Ino::ROOT);
+        let view = match scope {
+            Scope::Ref(files) => {
+                View::of_ref(&files, root, options.resume.as_deref()).map_err(io::Error::other)?
+            }
+            Scope::Store => {
+                let view = View::of_store(root);
+                workspaces.store_views.lock().push(Arc::downgrade(&view));
+                view
+            }
+        };
+        let (uid, gid) = options.owner.unwrap_or_else(|| (geteuid().as_raw(), getegid().as_raw()));
+        let adapter = Adapter {
+            workspaces: workspaces.clone(),
+            view: view.clone(),
+            identity: Identity { uid, gid },
+            read_only: options.read_only,
+            can_write_directly: false,
+        };
+        let session = connect(adapter).and_then(Session::spawn).inspect_err(|_| view.close())?;
+        let (notified, kernel) = (view.clone(), session.notifier());
+        std::thread::Builder::new()
+            .name("ramet-notify".into())
+            .spawn(move || notifier::run(&notified, &kernel))?;
+        Ok(Self { view, session, _place: None })
+    }
+
+    /// Unmounts.
+    pub fn unmount(self) {
+        drop(self.session);
+    }
+
+    /// False once the kernel has let go, as after `umount`.
+    pub fn is_alive(&self) -> bool {
+        !self.view.notices.is_closed()
+    }
+
+    /// Waits, with a deadline, until the kernel has been sent all that it must forget.
+    pub fn settle(&self) {
+        self.view.settle();
+    }
+
+    /// What the kernel holds of a mount of one ref, for [`Options::resume`].
+    pub fn save(&self) -> Vec<u8> {
+        self.view.save()
+    }
+}
+
+fn config() -> Config {
+    let mut config = Config::default();
+    config.mount_options.push(MountOption::DefaultPermissions);
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    config.n_threads = Some(cores.clamp(MIN_WORKERS, MAX_WORKERS));
+    config
+}

@@ -1,0 +1,160 @@
+//! Who holds which inodes of a ref: kernels through their views, staged uploads, and claims.
+//!
+//! - A held inode that loses its last name becomes an orphan and stays readable.
+//! - When the ref's tree is replaced, the holds on each file that differs become void.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use ramet_store::Ref;
+
+use crate::files::Actor;
+use crate::keys::{ORPHANAGE, Parsed, Part};
+use crate::view::{Change, View, Viewer};
+use crate::{Error, Files, Ino, Result, Tree};
+
+#[derive(Default)]
+pub(crate) struct Holds {
+    pub viewers: Vec<Viewer>,
+    pub staged: HashSet<Ino>,
+    claims: HashMap<Ino, (Actor, String)>,
+}
+
+impl Holds {
+    pub fn is_held(&self, ino: Ino) -> bool {
+        self.viewers.iter().any(|viewer| viewer.knows(ino))
+            || self.staged.contains(&ino)
+            || self.claims.contains_key(&ino)
+    }
+
+    pub fn views(&self) -> Vec<Arc<View>> {
+        self.viewers.iter().map(|viewer| viewer.view.clone()).collect()
+    }
+
+    pub fn viewer(&mut self, actor: Actor) -> Option<&mut Viewer> {
+        self.viewers.iter_mut().find(|viewer| viewer.view.actor == actor)
+    }
+
+    /// Tells every view but the one that made them of some changes.
+    pub fn announce(&self, actor: Actor, changes: &[Change]) {
+        for viewer in self.viewers.iter().filter(|viewer| viewer.view.actor != actor) {
+            viewer.announce(changes);
+        }
+    }
+
+    /// Refuses an `action` on the whole ref while any file of it is claimed.
+    pub fn check_unclaimed(&self, action: &str, reference: &Ref) -> Result<()> {
+        match self.claims.values().next() {
+            Some((_, why)) => {
+                Err(Error::Busy(format!("cannot {action} {}: {why}", reference.label())))
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// Voids the holds on what differs between two trees, and tells the views.
+    pub fn void_changed(&mut self, old: &Tree, new: &Tree) {
+        if self.viewers.is_empty() && self.staged.is_empty() {
+            return;
+        }
+        if let Err(error) = self.void_by_diff(old, new) {
+            tracing::warn!(%error, "cannot tell which files changed, so every open one is stale");
+            self.void_all();
+        }
+    }
+
+    fn void_by_diff(&mut self, old: &Tree, new: &Tree) -> Result<()> {
+        let mut current = ORPHANAGE;
+        for difference in old.0.diff(&new.0) {
+            let difference = difference?;
+            let key = Parsed::new(difference.key())?;
+            if key.ino != current {
+                self.finish_inode(std::mem::replace(&mut current, key.ino), old, new)?;
+            }
+            if key.is(Part::Entry) {
+                let change = [Change::Entry(key.ino, key.entry_name().into())];
+                self.viewers.iter().for_each(|viewer| viewer.announce(&change));
+            }
+        }
+        self.finish_inode(current, old, new)
+    }
+
+    fn finish_inode(&mut self, ino: Ino, old: &Tree, new: &Tree) -> Result<()> {
+        if !self.is_held(ino) {
+            return Ok(());
+        }
+        self.staged.remove(&ino);
+        // A directory lives on, so that a shell inside it does. But a kernel never revives one
+        // that it has removed.
+        let lives_on = match old.find_inode(ino)? {
+            Some(inode) => inode.is_directory() && inode.links > 0,
+            None => new.find_inode(ino)?.is_some_and(|inode| inode.is_directory()),
+        };
+        let names = if lives_on { Vec::new() } else { old.names(ino)? };
+        let names = names.into_iter().map(|(directory, name)| Change::Entry(directory, name));
+        let changes: Vec<Change> = names.chain([Change::Data(ino, 0..u64::MAX)]).collect();
+        for viewer in &mut self.viewers {
+            viewer.announce(&changes);
+            if !lives_on {
+                viewer.void(ino);
+            }
+        }
+        Ok(())
+    }
+
+    /// Voids every hold but those on the views' roots.
+    pub fn void_all(&mut self) {
+        self.staged.clear();
+        self.viewers.iter_mut().for_each(Viewer::void_all);
+    }
+}
+
+/// The exclusive use of one file, such as a disk that a guest has. It ends when this is dropped.
+pub struct Claim {
+    files: Files,
+    ino: Ino,
+}
+
+impl Files {
+    /// Claims a file. Others cannot change or remove it, nor replace or delete its branch, and are
+    /// told `why`, as in "disk data.img is open over NBD".
+    pub fn claim(&self, ino: Ino, why: &str) -> Result<Claim> {
+        // An edit that is under way has already passed its check of the claims.
+        let _writer = self.is_writable().then(|| self.reference().lock()).transpose()?;
+        let mut holds = self.holds().lock();
+        self.tree()?.file(ino)?;
+        if let Some((_, why)) = holds.claims.get(&ino) {
+            return Err(Error::Busy(why.clone()));
+        }
+        let files = self.acting_as(Actor::new());
+        holds.claims.insert(ino, (files.actor(), why.into()));
+        Ok(Claim { files, ino })
+    }
+
+    /// Refuses a change to a file that someone else has claimed.
+    pub(crate) fn check_claim(&self, ino: Ino) -> Result<()> {
+        match self.holds().lock().claims.get(&ino) {
+            Some((actor, why)) if *actor != self.actor() => Err(Error::Busy(why.clone())),
+            _ => Ok(()),
+        }
+    }
+}
+
+impl Claim {
+    /// The one handle that may change the file.
+    pub fn files(&self) -> &Files {
+        &self.files
+    }
+
+    /// The file.
+    pub fn ino(&self) -> Ino {
+        self.ino
+    }
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        self.files.holds().lock().claims.remove(&self.ino);
+        self.files.release(self.ino);
+    }
+}

@@ -1,0 +1,250 @@
+//! A view: one kernel's cache of some refs, and what keeps that cache true.
+//!
+//! The kernel names a file by a node id: a *space* in the high half, and the low half of the
+//! inode's number in the low. A space stands for a ref, the high half of an inode number, and a
+//! stretch of time between rollbacks. So
+//!
+//! - the same file in two refs has two ids, whose low halves are equal, which is all git compares;
+//! - a file that a rollback changes comes back under a new id, and the old one is stale for good.
+
+mod notices;
+mod viewer;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use parking_lot::{Mutex, RwLock};
+use ramet_store::VolumeId;
+
+pub(crate) use self::notices::{Notice, Notices};
+pub(crate) use self::viewer::{Change, Viewer};
+use crate::files::Actor;
+use crate::{Error, Files, Ino, Inode, Result, Tree};
+
+/// The kernel's name for a file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct NodeId(pub u64);
+
+impl NodeId {
+    pub const ROOT: Self = Self(1);
+
+    fn new(space: u32, ino: Ino) -> Self {
+        Self(u64::from(space) << 32 | u64::from(halves(ino.0).1))
+    }
+}
+
+fn halves(number: u64) -> (u32, u32) {
+    let [a, b, c, d, e, f, g, h] = number.to_be_bytes();
+    (u32::from_be_bytes([a, b, c, d]), u32::from_be_bytes([e, f, g, h]))
+}
+
+#[derive(Default)]
+struct Spaces {
+    by_number: HashMap<u32, (Files, u32)>,
+    /// Space 0 is the first of a view of one ref, and holds the listings in a view of the store.
+    last: u32,
+}
+
+pub(crate) struct View {
+    pub actor: Actor,
+    /// The directory of each ref that the view shows.
+    pub root: Ino,
+    /// Whether it shows volumes and their refs, and not one ref.
+    pub is_store: bool,
+    pub notices: Notices,
+    /// Taken after a ref's holds, never before.
+    spaces: RwLock<Spaces>,
+    /// The volumes that the kernel has looked up; the first is node 2.
+    volumes: Mutex<Vec<VolumeId>>,
+}
+
+/// A file, as a request names it.
+pub(crate) struct Node {
+    pub id: NodeId,
+    /// Acts as the view.
+    pub files: Files,
+    pub ino: Ino,
+}
+
+/// A file that the kernel has just been told of, and now holds.
+pub(crate) struct Found {
+    pub id: NodeId,
+    pub inode: Inode,
+}
+
+impl Node {
+    /// Fails if a rollback has replaced the file. Inside an edit, the answer holds until its end.
+    pub fn check(&self) -> Result<()> {
+        let mut holds = self.files.holds().lock();
+        let id = holds.viewer(self.files.actor()).and_then(|viewer| viewer.id_of(self.ino));
+        if id == Some(self.id) { Ok(()) } else { Err(Error::Stale) }
+    }
+
+    /// A tree in which the file is the one that the kernel means.
+    pub fn tree(&self) -> Result<Tree> {
+        let tree = self.files.tree()?;
+        self.check().map(|()| tree)
+    }
+}
+
+impl View {
+    fn new(root: Ino, is_store: bool) -> Arc<Self> {
+        let (notices, spaces, volumes) = Default::default();
+        Arc::new(Self { actor: Actor::new(), root, is_store, notices, spaces, volumes })
+    }
+
+    pub fn of_store(root: Ino) -> Arc<Self> {
+        Self::new(root, true)
+    }
+
+    /// A view of one ref: a new one, or one that goes on from what [`Self::save`] returned.
+    pub fn of_ref(files: &Files, root: Ino, saved: Option<&[u8]>) -> Result<Arc<Self>> {
+        let view = Self::new(root, false);
+        let files = files.acting_as(view.actor);
+        let viewer = Viewer::of_one_ref(view.clone(), saved)?;
+        let mut spaces = view.spaces.write();
+        for (space, high) in viewer.spaces() {
+            spaces.by_number.insert(space, (files.clone(), high));
+            spaces.last = spaces.last.max(space);
+        }
+        drop(spaces);
+        files.holds().lock().viewers.push(viewer);
+        Ok(view)
+    }
+
+    /// What the kernel of a view of one ref holds.
+    pub fn save(&self) -> Vec<u8> {
+        let save =
+            |root: Node| root.files.holds().lock().viewer(self.actor).map(|viewer| viewer.save());
+        self.node(NodeId::ROOT).ok().and_then(save).unwrap_or_default()
+    }
+
+    /// Whether a node is a listing of volumes or refs.
+    pub fn is_listing(&self, id: NodeId) -> bool {
+        self.is_store && halves(id.0).0 == 0
+    }
+
+    /// The file that an id names. Whether it is still that file, [`Node::check`] tells.
+    pub fn node(&self, id: NodeId) -> Result<Node> {
+        if self.is_listing(id) {
+            return Err(Error::NotPermitted);
+        }
+        let (space, low) = halves(id.0);
+        let (files, high) =
+            self.spaces.read().by_number.get(&space).cloned().ok_or(Error::Stale)?;
+        let ino = if id == NodeId::ROOT {
+            self.root
+        } else {
+            Ino(u64::from(high) << 32 | u64::from(low))
+        };
+        Ok(Node { id, files, ino })
+    }
+
+    fn new_space(&self, files: &Files, high: u32) -> u32 {
+        let mut spaces = self.spaces.write();
+        spaces.last = spaces.last.wrapping_add(1).max(1);
+        let space = spaces.last;
+        spaces.by_number.insert(space, (files.acting_as(self.actor), high));
+        space
+    }
+
+    /// Has the kernel hold what `find` finds.
+    ///
+    /// The hold is taken while the tree is still the one that was searched, so a later change
+    /// finds it: the file is not freed, and the kernel hears of the change.
+    pub fn hold(
+        self: &Arc<Self>,
+        files: &Files,
+        find: impl Fn(&Tree) -> Result<Option<(Ino, Inode)>>,
+    ) -> Result<Option<Found>> {
+        let searched = files.tree()?;
+        let Some(found) = find(&searched)? else { return Ok(None) };
+        self.with_viewer(files, |viewer| {
+            let now = files.tree()?;
+            let found = if now.0.is(&searched.0) { Some(found) } else { find(&now)? };
+            Ok(found.map(|(ino, inode)| Found { id: viewer.hold(files, ino), inode }))
+        })
+    }
+
+    /// Runs `action` while no change to the ref can be committed.
+    pub fn with_viewer<T>(
+        self: &Arc<Self>,
+        files: &Files,
+        action: impl FnOnce(&mut Viewer) -> T,
+    ) -> T {
+        let viewers = &mut files.holds().lock().viewers;
+        let index = viewers
+            .iter()
+            .position(|viewer| viewer.view.actor == self.actor)
+            .unwrap_or_else(|| {
+                viewers.push(Viewer::new(self.clone()));
+                viewers.len() - 1
+            });
+        action(&mut viewers[index])
+    }
+
+    /// The kernel has dropped `count` of its holds on a file.
+    pub fn forget(&self, id: NodeId, count: u64) {
+        let Ok(Node { files, ino, .. }) = self.node(id) else { return };
+        let mut holds = files.holds().lock();
+        let Some(viewer) = holds.viewer(self.actor) else { return };
+        let was_last = viewer.forget(ino, id, count);
+        if viewer.is_idle() {
+            let mut spaces = self.spaces.write();
+            viewer.spaces().for_each(|(space, _)| drop(spaces.by_number.remove(&space)));
+            holds.viewers.retain(|viewer| viewer.view.actor != self.actor);
+        }
+        drop(holds);
+        if was_last {
+            files.release(ino);
+        }
+    }
+
+    /// The kernel is gone, and all its holds with it.
+    pub fn close(&self) {
+        self.notices.close();
+        let spaces = std::mem::take(&mut self.spaces.write().by_number);
+        for (files, _) in spaces.into_values() {
+            let mut holds = files.holds().lock();
+            let Some(index) =
+                holds.viewers.iter().position(|viewer| viewer.view.actor == self.actor)
+            else {
+                continue;
+            };
+            holds.viewers.swap_remove(index);
+            drop(holds);
+            files.sweep_unless_machine();
+        }
+    }
+
+    /// Waits, with a deadline, until the kernel has heard of all changes so far.
+    pub fn settle(&self) {
+        self.notices.settle();
+    }
+
+    /// The node of a volume's listing.
+    pub fn volume_node(&self, id: VolumeId) -> NodeId {
+        let mut volumes = self.volumes.lock();
+        let index = volumes.iter().position(|other| *other == id).unwrap_or_else(|| {
+            volumes.push(id);
+            volumes.len() - 1
+        });
+        NodeId(index as u64 + 2)
+    }
+
+    /// The volume that a listing is of; none for the listing of volumes.
+    pub fn volume_of(&self, id: NodeId) -> Option<VolumeId> {
+        self.volumes.lock().get(usize::try_from(id.0.checked_sub(2)?).ok()?).copied()
+    }
+
+    /// Tells the kernel that a listing has changed; false if it has never seen that listing.
+    pub fn announce_listing(&self, volume: Option<VolumeId>, removed: &[&str]) -> bool {
+        if volume.is_some_and(|id| !self.volumes.lock().contains(&id)) {
+            return false;
+        }
+        let listing = volume.map_or(NodeId::ROOT, |id| self.volume_node(id));
+        let entries = removed.iter().map(|name| Notice::Entry(listing, name.as_bytes().into()));
+        self.notices.push(entries.chain([Notice::Data(listing, 0..u64::MAX)]));
+        true
+    }
+}

@@ -1,0 +1,252 @@
+//! The store as trees of files: volumes, and the commands on refs.
+//!
+//! When a command here returns, its change is synced and every view shows it.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use ramet_store::{
+    Background, Collected, MAIN, NewBranches, NewCheckpoint, Ref, RefId, RefInfo, RolledBack,
+    Store, Volume, VolumeId,
+};
+
+use crate::view::View;
+use crate::{Edit, Error, Files, Result};
+
+const EXPIRY_PERIOD: Duration = Duration::from_secs(1);
+
+/// All the files of a store.
+pub struct Workspaces {
+    store: Arc<Store>,
+    /// One handle for each ref that has been used.
+    files: Mutex<HashMap<(VolumeId, RefId), Files>>,
+    /// The views that list volumes and refs.
+    pub(crate) store_views: Mutex<Vec<Weak<View>>>,
+    /// The store's directory, and where it is mounted.
+    pub(crate) directory: Option<PathBuf>,
+    pub(crate) mount_points: Mutex<Vec<PathBuf>>,
+    background: Mutex<Option<Background>>,
+}
+
+impl Workspaces {
+    /// Opens or makes the store in a directory, and starts the threads that sync, flush, collect
+    /// and delete expired refs.
+    pub fn open_dir(directory: &Path) -> Result<Arc<Self>> {
+        let store = Store::open_dir(directory)?;
+        let background = Mutex::new(Some(store.start_background()?));
+        let workspaces = Arc::new(Self {
+            background,
+            directory: directory.canonicalize().ok(),
+            ..Self::bare(store)
+        });
+        let weak = Arc::downgrade(&workspaces);
+        let expiry = std::thread::Builder::new().name("ramet-expiry".into());
+        expiry.spawn(move || expire_forever(&weak)).map_err(ramet_store::Error::from)?;
+        Ok(workspaces)
+    }
+
+    /// The files of an open store, with no threads: nothing happens unless it is called for.
+    pub fn new(store: Arc<Store>) -> Arc<Self> {
+        Arc::new(Self::bare(store))
+    }
+
+    fn bare(store: Arc<Store>) -> Self {
+        let (files, store_views, mount_points, background) = Default::default();
+        Self { store, files, store_views, directory: None, mount_points, background }
+    }
+
+    /// The store.
+    pub fn store(&self) -> &Arc<Store> {
+        &self.store
+    }
+
+    /// Stops the threads and flushes every volume.
+    pub fn close(&self) -> Result<()> {
+        drop(self.background.lock().take());
+        Ok(self.store.flush()?)
+    }
+
+    /// Makes an empty volume, and returns its `main`.
+    pub fn create_volume(&self, name: &str) -> Result<Files> {
+        self.create_volume_with(name, |_| Ok(()))
+    }
+
+    /// Makes a volume whose `main` is filled by `fill`. Nobody sees it until then, and after an
+    /// error or a crash nothing of it is left.
+    pub fn create_volume_with<E: From<Error>>(
+        &self,
+        name: &str,
+        fill: impl FnOnce(&Files) -> Result<(), E>,
+    ) -> Result<Files, E> {
+        let new = self.store.begin_volume(name).map_err(Error::from)?;
+        let main = Files::new(new.volume().get(MAIN).map_err(Error::from)?);
+        main.edit(|edit| edit.create_roots())?;
+        fill(&main)?;
+        let key = (new.volume().id(), main.reference().id());
+        self.files.lock().insert(key, main.clone());
+        new.finish().map_err(Error::from).inspect_err(|_| drop(self.files.lock().remove(&key)))?;
+        self.announce(None, &[]);
+        Ok(main)
+    }
+
+    /// Deletes a volume and all its refs.
+    pub fn delete_volume(&self, name: &str) -> Result<()> {
+        let used: Vec<Files> = self
+            .files
+            .lock()
+            .values()
+            .filter(|files| files.volume().name() == name)
+            .cloned()
+            .collect();
+        check_unclaimed(&used)?;
+        self.store.delete_volume(name)?;
+        self.retire(&used);
+        self.announce(None, &[name]);
+        Ok(())
+    }
+
+    /// The files of a ref, by name.
+    pub fn files(&self, volume: &str, reference: &str) -> Result<Files> {
+        Ok(self.files_of(self.store.volume(volume)?.get(reference)?))
+    }
+
+    /// The files of a ref, by id.
+    pub fn files_by_id(&self, volume: VolumeId, reference: RefId) -> Result<Files> {
+        Ok(self.files_of(self.store.volume_by_id(volume)?.get_by_id(reference)?))
+    }
+
+    /// The files of a ref.
+    pub fn files_of(&self, reference: Ref) -> Files {
+        let mut is_first_use = false;
+        let key = (reference.volume().id(), reference.id());
+        let first_use = || {
+            is_first_use = true;
+            Files::new(reference)
+        };
+        let files = self.files.lock().entry(key).or_insert_with(first_use).clone();
+        if is_first_use {
+            // These were held before a crash, or in the branch that this one was forked from.
+            files.sweep_unless_machine();
+        }
+        files
+    }
+
+    /// A volume's hidden tree, for durable state that must not fork or roll back.
+    pub fn scratch(&self, volume: &Arc<Volume>) -> Result<Files> {
+        let files = self.files_of(volume.scratch()?);
+        if files.tree()?.find_inode(crate::Ino::ROOT)?.is_none() {
+            files.edit_freeing(|edit: &mut Edit| edit.create_roots())?;
+        }
+        Ok(files)
+    }
+
+    /// Freezes a branch as a checkpoint.
+    pub fn checkpoint(&self, branch: &Files, new: &NewCheckpoint) -> Result<RefInfo> {
+        let made = branch.reference().checkpoint(new);
+        self.announce(Some(branch.volume().id()), &[]);
+        Ok(made?)
+    }
+
+    /// Forks a ref into new branches, all or none.
+    pub fn branch(&self, from: &Files, new: &NewBranches) -> Result<Vec<RefInfo>> {
+        let made = from.reference().fork(new);
+        self.announce(Some(from.volume().id()), &[]);
+        Ok(made?)
+    }
+
+    /// Gives a branch the tree of a checkpoint: the one named, else the one that it last made by
+    /// request or went back to, else its base.
+    pub fn rollback(&self, branch: &Files, to: Option<&str>) -> Result<RolledBack> {
+        let result = branch.replace_tree("roll back", |lock| Ok(lock.rollback(to)?));
+        self.announce(Some(branch.volume().id()), &[]);
+        result
+    }
+
+    /// Deletes refs, all or none.
+    pub fn delete_refs(&self, volume: &Arc<Volume>, names: &[String]) -> Result<()> {
+        let ids =
+            names.iter().map(|name| Ok(volume.get(name)?.id())).collect::<Result<Vec<_>>>()?;
+        self.delete_ids(volume, &ids)
+    }
+
+    fn delete_ids(&self, volume: &Volume, ids: &[RefId]) -> Result<()> {
+        check_unclaimed(&self.used(volume, ids.iter().copied()))?;
+        let deleted = volume.delete_refs(ids)?;
+        self.retire(&self.used(volume, deleted.iter().map(|info| info.id)));
+        self.announce(
+            Some(volume.id()),
+            &deleted.iter().map(|info| info.name.as_str()).collect::<Vec<_>>(),
+        );
+        Ok(())
+    }
+
+    /// Deletes the refs whose time is up, but for those in use as disks. With `all_automatic`, every
+    /// automatic checkpoint that is not a branch's base goes too.
+    pub fn expire(&self, volume: &Volume, all_automatic: bool) -> Result<()> {
+        let mut ids = volume.expired(all_automatic);
+        ids.retain(|id| check_unclaimed(&self.used(volume, [*id])).is_ok());
+        ids.chunks(10_000).try_for_each(|ids| self.delete_ids(volume, ids))
+    }
+
+    /// Frees all the space that a volume does not need.
+    pub fn collect(&self, volume: &Arc<Volume>, drop_automatic: bool) -> Result<Collected> {
+        self.expire(volume, drop_automatic)?;
+        let ids = volume.refs().into_iter().map(|info| info.id);
+        for reference in ids.filter_map(|id| volume.get_by_id(id).ok()).chain(volume.scratch().ok())
+        {
+            if reference.is_writable() {
+                self.files_of(reference).sweep_unless_machine();
+            }
+        }
+        Ok(volume.collect()?)
+    }
+
+    /// The handles that exist for some refs.
+    fn used(&self, volume: &Volume, ids: impl IntoIterator<Item = RefId>) -> Vec<Files> {
+        let files = self.files.lock();
+        ids.into_iter().filter_map(|id| files.get(&(volume.id(), id)).cloned()).collect()
+    }
+
+    /// Forgets deleted refs, and has their views forget them.
+    fn retire(&self, deleted: &[Files]) {
+        for files in deleted {
+            self.files.lock().remove(&(files.volume().id(), files.reference().id()));
+            files.holds().lock().void_all();
+        }
+        deleted.iter().for_each(Files::settle);
+    }
+
+    /// Tells the views of the whole store that a volume's refs have changed, or else the volumes.
+    pub(crate) fn announce(&self, volume: Option<VolumeId>, removed: &[&str]) {
+        let mut store_views = self.store_views.lock();
+        store_views.retain(|view| view.strong_count() > 0);
+        let views: Vec<Arc<View>> = store_views.iter().filter_map(Weak::upgrade).collect();
+        drop(store_views);
+        let told: Vec<_> =
+            views.iter().filter(|view| view.announce_listing(volume, removed)).collect();
+        told.iter().for_each(|view| view.settle());
+    }
+}
+
+fn check_unclaimed(refs: &[Files]) -> Result<()> {
+    refs.iter()
+        .try_for_each(|files| files.holds().lock().check_unclaimed("delete", files.reference()))
+}
+
+fn expire_forever(workspaces: &Weak<Workspaces>) {
+    loop {
+        std::thread::sleep(EXPIRY_PERIOD);
+        let Some(workspaces) = workspaces.upgrade().filter(|open| open.background.lock().is_some())
+        else {
+            return;
+        };
+        for volume in workspaces.store.open_volumes() {
+            if let Err(error) = workspaces.expire(&volume, false) {
+                tracing::debug!(volume = volume.name(), %error, "expired refs stay for now");
+            }
+        }
+    }
+}
