@@ -51,9 +51,21 @@ pub struct Options {
 /// A running mount. Dropping it unmounts; files that are open stay usable until they are closed.
 pub struct Mount {
     view: Arc<View>,
-    /// Dropped before `_place`.
-    session: BackgroundSession,
-    _place: Option<Place>,
+    session: Option<BackgroundSession>,
+    place: Option<Place>,
+}
+
+impl Drop for Mount {
+    /// Returns once the path is free. Dropping a session goes on to wait seconds for its last user,
+    /// such as a shell that is still inside, so that happens on a thread of its own.
+    fn drop(&mut self) {
+        let Some(Place(_, path)) = &self.place else { return };
+        let session = self.session.take();
+        let Ok(ending) = std::thread::Builder::new().spawn(move || drop(session)) else { return };
+        while !ending.is_finished() && mount_point::has_mount(path) {
+            std::thread::sleep(std::time::Duration::from_millis(1));
+        }
+    }
 }
 
 /// A mount point, listed with the store for as long as this lives.
@@ -103,7 +115,7 @@ impl Mount {
                     refusal(format!("cannot mount on {}: {error}", path.display()), hint)
                 })?;
         workspaces.mount_points.lock().push(path.into());
-        mount._place = Some(Place(workspaces.clone(), path.into()));
+        mount.place = Some(Place(workspaces.clone(), path.into()));
         Ok(mount)
     }
 
@@ -152,12 +164,12 @@ impl Mount {
         std::thread::Builder::new()
             .name("ramet-notify".into())
             .spawn(move || notifier::run(&notified, &kernel))?;
-        Ok(Self { view, session, _place: None })
+        Ok(Self { view, session: Some(session), place: None })
     }
 
     /// Unmounts.
     pub fn unmount(self) {
-        drop(self.session);
+        drop(self);
     }
 
     /// False once the kernel has let go, as after `umount`.

@@ -36,7 +36,7 @@ pub fn check() -> Result<()> {
 }
 
 /// Whether the kernel lists a FUSE mount of Ramet's at exactly this path. It touches no mount.
-fn has_mount(path: &Path) -> bool {
+pub(super) fn has_mount(path: &Path) -> bool {
     let escape = |byte: &u8| match byte {
         b' ' | b'\t' | b'\n' | b'\\' => format!("\\{byte:03o}").into_bytes(),
         _ => vec![*byte],

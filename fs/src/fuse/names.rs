@@ -10,7 +10,9 @@ use crate::{Edit, Error, Ino, Inode, NewInode, Rename, Result, Tree};
 /// Takes an entry of a listing (node, cookie, name, attributes), unless the reply is full.
 pub(super) type Add<'a> = &'a mut dyn FnMut(NodeId, u64, &[u8], &FileAttr) -> bool;
 
-const NO_NODE: NodeId = NodeId(0);
+/// Lists a name without giving the kernel a node for it: it refuses the root's id as a child's and
+/// keeps the name. Zero would say the same, but fuser sends it as `d_ino` too, which libc skips.
+const NO_NODE: NodeId = NodeId::ROOT;
 
 impl Adapter {
     pub fn find(&self, parent: NodeId, name: &[u8]) -> Result<Option<FileAttr>> {
@@ -83,9 +85,8 @@ impl Adapter {
     /// Returns whether the reply is full.
     fn add_dots(&self, id: NodeId, parent: NodeId, cookie: u64, add: Add) -> bool {
         let dots = [(id, 1, "."), (parent, 2, "..")].into_iter();
-        dots.filter(|dot| dot.1 > cookie).any(|(id, cookie, name)| {
-            add(id, cookie, name.as_bytes(), &self.identity.listing(NO_NODE))
-        })
+        dots.filter(|dot| dot.1 > cookie)
+            .any(|(id, cookie, name)| add(id, cookie, name.as_bytes(), &self.identity.listing(id)))
     }
 
     /// Gives no attributes, so that listing refs opens none of them.
