@@ -9,6 +9,7 @@ mod error;
 mod files;
 pub mod fuse;
 mod holds;
+pub mod import;
 mod inode;
 mod keys;
 mod staged;
