@@ -1,2 +1,18 @@
-//! Ramet.
-fn main() {}
+//! The `ramet` binary: the daemon (`daemon`), its HTTP API (`api`), and the commands that call it
+//! (`commands`, through `client`).
+
+mod address;
+mod api;
+mod client;
+mod commands;
+mod daemon;
+mod error;
+mod graph;
+mod output;
+mod pack;
+mod store_dir;
+mod units;
+
+fn main() -> std::process::ExitCode {
+    commands::main()
+}

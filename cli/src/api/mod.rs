@@ -1,0 +1,141 @@
+//! The daemon's HTTP+JSON API. Each family of routes has a file, with its bodies, its handlers and a `routes`
+//! function; the OpenAPI document is generated from them.
+
+pub mod mounts;
+pub mod refs;
+pub mod status;
+pub mod volumes;
+
+use std::io::{self, Read};
+use std::sync::Arc;
+use std::time::Instant;
+
+use axum::body::{Body, Bytes};
+use axum::extract::{FromRequest, Request};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+use axum::{Json, Router};
+use futures::TryStreamExt;
+use http::StatusCode;
+use http::header::CONTENT_TYPE;
+use serde::de::DeserializeOwned;
+use tokio_util::io::{StreamReader, SyncIoBridge};
+use utoipa::OpenApi;
+use utoipa::openapi::{Content, Ref, ResponseBuilder};
+use utoipa_axum::router::OpenApiRouter;
+
+use crate::daemon::Daemon;
+use crate::error::{Error, Failure, Result};
+
+pub const OTHER_VERSION_HINT: &str =
+    "if the daemon is of another version, run `ramet stop` and try again";
+
+/// The routes of one family.
+pub type Routes = OpenApiRouter<Arc<Daemon>>;
+
+/// A handler's way to the daemon.
+pub type Shared = axum::extract::State<Arc<Daemon>>;
+
+/// A handler's answer.
+pub type Reply<T> = Result<Json<T>>;
+
+fn routes() -> Routes {
+    let families = [
+        // Volumes and their refs.
+        volumes::routes(),
+        refs::routes(),
+        // The daemon and its doors.
+        status::routes(),
+        mounts::routes(),
+    ];
+    families.into_iter().fold(OpenApiRouter::with_openapi(Document::openapi()), Routes::merge)
+}
+
+#[derive(OpenApi)]
+#[openapi(
+    info(
+        title = "Ramet",
+        description = "The API of a Ramet daemon, on the Unix socket `api.sock` in its store."
+    ),
+    components(schemas(Failure))
+)]
+struct Document;
+
+/// The OpenAPI document. Every operation can fail in the same way, which is added here once.
+pub fn document() -> utoipa::openapi::OpenApi {
+    let mut document = routes().into_openapi();
+    let failure = ResponseBuilder::new()
+        .description("A failure, with a stable code")
+        .content("application/json", Content::new(Some(Ref::from_schema_name("Failure"))))
+        .build();
+    for item in document.paths.paths.values_mut() {
+        let operations =
+            [&mut item.get, &mut item.put, &mut item.post, &mut item.patch, &mut item.delete];
+        for operation in operations.into_iter().flatten() {
+            operation.responses.responses.insert("default".to_owned(), failure.clone().into());
+        }
+    }
+    document
+}
+
+pub fn router(daemon: Arc<Daemon>) -> Router {
+    Router::from(routes()).layer(axum::middleware::from_fn(around)).with_state(daemon)
+}
+
+/// Logs each request, and gives the framework's own refusals the shape of every other failure.
+async fn around(request: Request, next: Next) -> Response {
+    let (method, uri, began) = (request.method().clone(), request.uri().clone(), Instant::now());
+    let response = next.run(request).await;
+    let (status, path) = (response.status(), uri.path());
+    tracing::debug!(%method, path, status = status.as_u16(), elapsed = ?began.elapsed());
+    if !status.is_client_error()
+        || response.headers().get(CONTENT_TYPE).is_some_and(|kind| kind == "application/json")
+    {
+        return response;
+    }
+    match status {
+        StatusCode::NOT_FOUND => Error::new("no_route", format!("the API has no {path}"))
+            .hint(OTHER_VERSION_HINT)
+            .into_response(),
+        StatusCode::METHOD_NOT_ALLOWED => {
+            Error::new("bad_method", format!("{path} does not take {method}")).into_response()
+        }
+        _ => {
+            let text =
+                axum::body::to_bytes(response.into_body(), 1 << 16).await.unwrap_or_default();
+            Error::misuse(String::from_utf8_lossy(&text)).into_response()
+        }
+    }
+}
+
+impl IntoResponse for Error {
+    fn into_response(self) -> Response {
+        let status = self.status();
+        if status.is_server_error() {
+            tracing::error!(code = self.code, "{self}");
+        }
+        (status, Json(Failure { error: self })).into_response()
+    }
+}
+
+/// A JSON request body. It needs no `Content-Type`, and no body at all stands for `{}`.
+pub struct Input<T>(pub T);
+
+impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Input<T> {
+    type Rejection = Error;
+
+    async fn from_request(request: Request, state: &S) -> Result<Self> {
+        let bytes = Bytes::from_request(request, state).await.map_err(Error::misuse)?;
+        serde_json::from_slice(if bytes.is_empty() { b"{}" } else { &bytes }).map(Self).map_err(
+            |error| {
+                Error::misuse(format!("the request's body is wrong: {error}"))
+                    .hint("GET /v1/openapi.json describes it")
+            },
+        )
+    }
+}
+
+/// A request's body, for blocking code to read. One that breaks off is an error to its reader.
+pub fn blocking_reader(body: Body) -> impl Read + Send + 'static {
+    SyncIoBridge::new(StreamReader::new(body.into_data_stream().map_err(io::Error::other)))
+}

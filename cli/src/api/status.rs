@@ -1,0 +1,83 @@
+//! The daemon itself: its state, its end, and the description of its API.
+
+use std::path::PathBuf;
+
+use axum::Json;
+use axum::extract::State;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+use utoipa_axum::routes;
+
+use super::{Reply, Routes, Shared};
+use crate::daemon::Daemon;
+use crate::daemon::mounts::MountView;
+use crate::error::{Error, Result};
+use crate::units;
+
+pub fn routes() -> Routes {
+    Routes::new().routes(routes!(get_status)).routes(routes!(stop)).routes(routes!(get_openapi))
+}
+
+/// A running daemon.
+#[derive(Deserialize, Serialize, ToSchema)]
+pub struct Status {
+    pub version: String,
+    pub pid: u32,
+    /// RFC 3339.
+    pub started: String,
+    #[schema(value_type = String)]
+    pub store: PathBuf,
+    #[schema(value_type = String)]
+    pub socket: PathBuf,
+    pub volumes: u64,
+    /// What is left on the store's disk.
+    pub free_bytes: u64,
+    pub mounts: Vec<MountView>,
+}
+
+impl Status {
+    pub fn of(daemon: &Daemon) -> Result<Self> {
+        let store = daemon.workspaces.store();
+        Ok(Self {
+            version: env!("CARGO_PKG_VERSION").to_owned(),
+            pid: std::process::id(),
+            started: units::rfc3339(daemon.started),
+            store: daemon.dir.path().to_owned(),
+            socket: daemon.dir.socket(),
+            volumes: store.volumes().len() as u64,
+            free_bytes: store.space()?.free,
+            mounts: daemon.mounts.list(),
+        })
+    }
+}
+
+/// The outcome of a request to stop.
+#[derive(Deserialize, Serialize, ToSchema)]
+pub struct Stopped {
+    /// The process that has closed the store and is about to end; null if none ran.
+    pub pid: Option<u32>,
+}
+
+/// Describe the daemon
+#[utoipa::path(get, path = "/v1/status", tag = "daemon", responses((status = OK, description = "Its state", body = Status)))]
+async fn get_status(State(daemon): Shared) -> Reply<Status> {
+    daemon.blocking(Status::of).await.map(Json)
+}
+
+/// Unmount, make everything durable, and end
+#[utoipa::path(post, path = "/v1/stop", tag = "daemon",
+    responses((status = OK, description = "The store is closed", body = Stopped)))]
+async fn stop(State(daemon): Shared) -> Reply<Stopped> {
+    // In a task of its own, so that a client that hangs up cannot leave the daemon half stopped.
+    tokio::spawn(async move { daemon.stop().await })
+        .await
+        .map_err(|error| Error::new("internal", error))??;
+    Ok(Json(Stopped { pid: Some(std::process::id()) }))
+}
+
+/// Describe this API
+#[utoipa::path(get, path = "/v1/openapi.json", tag = "daemon",
+    responses((status = OK, description = "An OpenAPI document", body = Object)))]
+async fn get_openapi() -> Json<utoipa::openapi::OpenApi> {
+    Json(super::document())
+}

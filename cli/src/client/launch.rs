@@ -1,0 +1,108 @@
+//! Finding the daemon, and starting one in the background.
+//!
+//! A new daemon closes its standard output when it is ready, and first writes an error there if it cannot start.
+
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Read};
+use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use crate::error::{Doing, Error, Failure, Result};
+use crate::store_dir::StoreDir;
+
+/// The hidden flag of `serve` by which a daemon knows that a command waits for it.
+pub const READY_FLAG: &str = "report-ready";
+
+/// How long to wait for another daemon that holds the store while it starts or stops.
+const LOCK_WAIT: Duration = Duration::from_secs(60);
+
+/// A larger log is set aside when a daemon starts.
+const MAX_LOG_BYTES: u64 = 8 << 20;
+
+/// A connection, or `None` when no daemon listens.
+pub fn connect(store: &StoreDir) -> Result<Option<UnixStream>> {
+    match store.with_socket(|path| UnixStream::connect(path)) {
+        Err(error)
+            if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused) =>
+        {
+            Ok(None)
+        }
+        result => result
+            .map(Some)
+            .doing(format_args!("reach the daemon at {}", store.socket().display()))
+            .map_err(|error| {
+                error.hint(
+                    "a store is a directory that one user owns: check --store and RAMET_STORE",
+                )
+            }),
+    }
+}
+
+pub fn start_and_connect(store: &StoreDir) -> Result<UnixStream> {
+    let deadline = Instant::now() + LOCK_WAIT;
+    let mut pause = Duration::from_millis(10);
+    loop {
+        let started = spawn_daemon(store, ["--store".into(), store.path().into(), "serve".into()]);
+        if let Some(stream) = connect(store)? {
+            return Ok(stream);
+        }
+        match started {
+            Err(error) if error.code == "locked" && Instant::now() < deadline => {
+                std::thread::sleep(pause)
+            }
+            Err(error) => return Err(error),
+            Ok(()) => {
+                return Err(Error::new("daemon_lost", "the daemon ended as soon as it started")
+                    .hint(format!("see {}", store.log().display())));
+            }
+        }
+        pause = (pause * 2).min(Duration::from_millis(500));
+    }
+}
+
+/// Runs this program with the `arguments` of a `serve` command, apart from the terminal, and waits until it is ready.
+pub fn spawn_daemon(store: &StoreDir, arguments: impl IntoIterator<Item = OsString>) -> Result<()> {
+    store.create()?;
+    let log = open_log(store).doing(format_args!("write {}", store.log().display()))?;
+    let mut command = Command::new(std::env::current_exe()?);
+    command
+        .args(arguments)
+        .arg(format!("--{READY_FLAG}"))
+        .stdin(Stdio::null())
+        .stdout(Stdio::piped())
+        .stderr(log);
+    // SAFETY: the closure makes two system calls, and neither allocates nor takes a lock.
+    unsafe {
+        command.pre_exec(|| {
+            // A pipe or a lock that the caller's shell left open must not live as long as the daemon.
+            libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC);
+            rustix::process::setsid()?;
+            Ok(())
+        });
+    }
+    let mut daemon = command.spawn().doing("start the daemon")?;
+    let mut report = Vec::new();
+    if let Some(mut pipe) = daemon.stdout.take() {
+        pipe.read_to_end(&mut report)?;
+    }
+    match serde_json::from_slice::<Failure>(&report) {
+        Ok(failure) => {
+            daemon.wait()?;
+            Err(failure.error)
+        }
+        Err(_) => Ok(()),
+    }
+}
+
+fn open_log(store: &StoreDir) -> io::Result<File> {
+    let path = store.log();
+    if fs::metadata(&path).is_ok_and(|log| log.len() > MAX_LOG_BYTES) {
+        // Another command may have been quicker.
+        let _ = fs::rename(&path, path.with_added_extension("old"));
+    }
+    File::options().create(true).append(true).mode(0o600).open(path)
+}

@@ -1,0 +1,109 @@
+//! `create`. The command reads the user's files and streams them: the daemon opens none.
+
+use std::fs::File;
+use std::io::{self, IsTerminal, Read};
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+
+use super::Context;
+use crate::address::Address;
+use crate::api::volumes::{CreateRequest, Created};
+use crate::daemon::mounts::MountView;
+use crate::error::{Doing, Error, Result};
+use crate::output::printable;
+use crate::pack::Folder;
+use crate::units;
+
+#[derive(Args)]
+pub struct Create {
+    /// The new volume's name: lower-case letters, digits and single hyphens
+    volume: String,
+    /// Fill it from a folder or a tar archive (plain, gzip or zstd); `-` reads an archive from standard input
+    #[arg(long, value_name = "DIR|TAR")]
+    from: Option<PathBuf>,
+}
+
+impl Create {
+    pub fn run(self, context: &Context) -> Result<()> {
+        ramet_store::names::check_volume(&self.volume)?;
+        let created: Created = match &self.from {
+            None => context.client.post("/v1/volumes", &CreateRequest { name: self.volume })?,
+            Some(source) => import(
+                context,
+                &Address { volume: self.volume, reference: None }.volume_url(""),
+                source,
+            )?,
+        };
+        context.print(&created, |out| {
+            write!(out, "created {}", created.volume.name)?;
+            if self.from.is_some() {
+                write!(
+                    out,
+                    " with {}, {}",
+                    units::count(created.files, "file", "files"),
+                    units::size(created.bytes)
+                )?;
+            }
+            match &created.path {
+                Some(path) => writeln!(out, ", at {}", printable(&path.to_string_lossy())),
+                None => writeln!(out),
+            }
+        })
+    }
+}
+
+fn import(context: &Context, url: &str, source: &Path) -> Result<Created> {
+    let send_archive = |archive: &mut dyn Read, length| {
+        let mut archive = progress_bar(length).wrap_read(archive);
+        context.client.upload("PUT", url, |out| {
+            io::copy(&mut archive, out).map(drop).doing(format_args!("read {}", source.display()))
+        })
+    };
+    if source == Path::new("-") {
+        if io::stdin().is_terminal() {
+            return Err(Error::misuse("standard input is a terminal")
+                .hint("pipe a tar archive into the command"));
+        }
+        return send_archive(&mut io::stdin().lock(), None);
+    }
+    if source.is_dir() {
+        // A folder that holds the store, or a mount of it, would otherwise be copied into itself.
+        let mounts: Vec<MountView> = context.client.get("/v1/mounts")?;
+        let ours = mounts
+            .into_iter()
+            .map(|mount| mount.path)
+            .chain(context.client.store().path().canonicalize());
+        let folder = Folder::new(source, ours.collect())?;
+        let progress = progress_bar(io::stderr().is_terminal().then(|| folder.estimate_bytes()));
+        return context.client.upload("PUT", url, |out| folder.pack(&mut progress.wrap_write(out)));
+    }
+    let mut file =
+        File::open(source).doing(format_args!("read {}", source.display())).map_err(|error| {
+            if source.to_string_lossy().contains("://") {
+                error.hint(
+                    "to import an archive from the web: curl -L URL | ramet create VOLUME --from -",
+                )
+            } else {
+                error.hint("--from takes a folder or a tar archive")
+            }
+        })?;
+    let length =
+        file.metadata().ok().filter(|metadata| metadata.is_file()).map(|metadata| metadata.len());
+    send_archive(&mut file, length)
+}
+
+/// Drawn on standard error, if that is a terminal, and cleared when it is dropped.
+pub fn progress_bar(length: Option<u64>) -> ProgressBar {
+    let (bar, template) = match length {
+        Some(length) => (
+            ProgressBar::new(length),
+            "{wide_bar} {bytes} of {total_bytes}, {bytes_per_sec}, {eta} left",
+        ),
+        None => (ProgressBar::no_length(), "{spinner} {bytes}, {bytes_per_sec}"),
+    };
+    let style =
+        ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
+    bar.with_style(style).with_finish(ProgressFinish::AndClear)
+}

@@ -1,0 +1,112 @@
+//! `serve`, `status` and `stop`.
+
+use std::fs::File;
+use std::io::{self, Write};
+
+use clap::Args;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::{PidfdFlags, pidfd_open};
+
+use super::Context;
+use crate::api::status::{self, Stopped};
+use crate::client::{READY_FLAG, spawn_daemon};
+use crate::daemon::{Daemon, Options, process};
+use crate::error::{Error, Failure, Result};
+use crate::{output, units};
+
+/// How long a daemon that has closed its store may take to end.
+const EXIT_WAIT: Timespec = Timespec { tv_sec: 30, tv_nsec: 0 };
+
+#[derive(Args)]
+pub struct Serve {
+    #[command(flatten)]
+    options: Options,
+    /// Return once the daemon is ready, and leave it running, with its log in the store
+    #[arg(short, long)]
+    detach: bool,
+    #[arg(long = READY_FLAG, hide = true)]
+    report_ready: bool,
+}
+
+impl Serve {
+    pub fn run(self, context: &Context) -> Result<()> {
+        let store = context.client.store().clone();
+        if self.report_ready {
+            let close_stdout = |_: &Daemon| {
+                Ok(rustix::stdio::dup2_stdout(File::create("/dev/null")?)
+                    .map_err(io::Error::from)?)
+            };
+            return process::run(store, self.options, close_stdout).inspect_err(|error| {
+                let _ = output::json_line(&mut io::stdout(), &Failure { error: error.clone() });
+            });
+        }
+        if self.detach {
+            spawn_daemon(&store, std::env::args_os().skip(1))?;
+            return Status {}.run(context);
+        }
+        process::run(store, self.options, |daemon| {
+            print_status(context, &status::Status::of(daemon)?)
+        })
+    }
+}
+
+#[derive(Args)]
+pub struct Status {}
+
+impl Status {
+    pub fn run(self, context: &Context) -> Result<()> {
+        print_status(context, &context.client.without_start().get("/v1/status")?)
+    }
+}
+
+fn print_status(context: &Context, status: &status::Status) -> Result<()> {
+    context.print(status, |out| {
+        let started = units::relative(&status.started);
+        line(
+            out,
+            "daemon",
+            &format!("ramet {}, pid {}, started {started}", status.version, status.pid),
+        )?;
+        let volumes = units::count(status.volumes, "volume", "volumes");
+        let free = units::size(status.free_bytes);
+        line(out, "store", &format!("{} ({volumes}, {free} free)", status.store.display()))?;
+        line(out, "api", &status.socket.to_string_lossy())?;
+        for mount in &status.mounts {
+            line(out, "mount", &super::mounts::describe(mount))?;
+        }
+        Ok(())
+    })
+}
+
+fn line(out: &mut dyn Write, label: &str, text: &str) -> io::Result<()> {
+    writeln!(out, "{label:<8}{}", output::printable(text))
+}
+
+#[derive(Args)]
+pub struct Stop {}
+
+impl Stop {
+    pub fn run(self, context: &Context) -> Result<()> {
+        let client = context.client.without_start();
+        let process = match client.connect() {
+            Err(error) if error.code == "no_daemon" => {
+                return context.print(&Stopped { pid: None }, |out| writeln!(out, "{error}"));
+            }
+            // The kernel knows the daemon's pid in this namespace, if it has one here.
+            connected => rustix::net::sockopt::socket_peercred(connected?)
+                .and_then(|peer| pidfd_open(peer.pid, PidfdFlags::empty())),
+        };
+        let stopped: Stopped = client.post("/v1/stop", &())?;
+        // The store's lock lasts as long as the process.
+        if let Ok(process) = process
+            && poll(&mut [PollFd::new(&process, PollFlags::IN)], Some(&EXIT_WAIT)) == Ok(0)
+        {
+            return Err(Error::new(
+                "timeout",
+                "the daemon has closed the store, but has not ended",
+            )
+            .hint("everything is saved: it is safe to kill it"));
+        }
+        context.print(&stopped, |out| writeln!(out, "stopped"))
+    }
+}

@@ -1,0 +1,107 @@
+//! `doctor`: what Ramet needs of this machine, checked without starting a daemon or changing anything.
+
+use std::io;
+
+use clap::Args;
+use rustix::fs::{Access, access, statvfs};
+use serde::Serialize;
+
+use super::Context;
+use crate::api::OTHER_VERSION_HINT;
+use crate::api::status::Status;
+use crate::error::{Doing, Error, Result};
+use crate::output::printable;
+use crate::store_dir::StoreDir;
+use crate::units;
+
+/// With less than this free, writes are about to fail.
+const LOW_SPACE_BYTES: u64 = 128 << 20;
+
+#[derive(Args)]
+pub struct Doctor {}
+
+#[derive(Serialize)]
+struct Check {
+    name: &'static str,
+    ok: bool,
+    detail: String,
+    hint: Option<String>,
+}
+
+impl Check {
+    fn new(name: &'static str, outcome: Result<String>) -> Self {
+        match outcome {
+            Ok(detail) => Self { name, ok: true, detail, hint: None },
+            Err(error) => Self { name, ok: false, detail: error.message, hint: error.hint },
+        }
+    }
+}
+
+impl Doctor {
+    pub fn run(self, context: &Context) -> Result<()> {
+        let fuse = ramet_fs::fuse::check().map(|()| "this user can mount".to_owned());
+        let mut checks = vec![
+            Check::new("store", check_store(context.client.store())),
+            Check::new("fuse", fuse.map_err(Error::from)),
+        ];
+        match context.client.without_start().get::<Status>("/v1/status") {
+            Ok(status) => checks.extend(check_daemon(status)),
+            Err(error) if error.code == "no_daemon" => {
+                checks.push(Check::new(
+                    "daemon",
+                    Ok("none runs; the next command starts one".to_owned()),
+                ));
+            }
+            Err(error) => checks.push(Check::new("daemon", Err(error))),
+        }
+        context.print(&checks, |out| {
+            for check in &checks {
+                let verdict = if check.ok { "ok" } else { "FAIL" };
+                writeln!(out, "{verdict:<6}{:<8}{}", check.name, printable(&check.detail))?;
+                if let Some(hint) = &check.hint {
+                    writeln!(out, "{:14}hint: {}", "", printable(hint))?;
+                }
+            }
+            Ok(())
+        })?;
+        if checks.iter().all(|check| check.ok) { Ok(()) } else { Err(Error::silent(1)) }
+    }
+}
+
+fn check_store(store: &StoreDir) -> Result<String> {
+    let path = store.path();
+    let existing = path.ancestors().find(|ancestor| ancestor.exists()).unwrap_or(path);
+    // The trailing `.` makes a file fail as "not a directory".
+    let space = access(existing.join("."), Access::WRITE_OK)
+        .and_then(|()| statvfs(existing))
+        .map_err(|errno| {
+            Error::from(io::Error::from(errno))
+                .hint("choose a directory that you can write, with --store or RAMET_STORE")
+        });
+    let space = space.doing(format_args!("write in {}", existing.display()))?;
+    let free = space.f_bavail.saturating_mul(space.f_frsize);
+    let state = if existing == path { "" } else { " (made on first use)" };
+    let detail = format!("{}{state}, {} free", path.display(), units::size(free));
+    if free < LOW_SPACE_BYTES {
+        return Err(Error::new("no_space", detail)
+            .hint("free some of the disk, or delete refs and run `ramet gc`"));
+    }
+    Ok(detail)
+}
+
+fn check_daemon(status: Status) -> Vec<Check> {
+    let detail = format!("ramet {}, pid {}", status.version, status.pid);
+    let daemon = if status.version == env!("CARGO_PKG_VERSION") {
+        Ok(detail)
+    } else {
+        Err(Error::new("protocol", format!("{detail}, is not this program's version"))
+            .hint(OTHER_VERSION_HINT))
+    };
+    let mut checks = vec![Check::new("daemon", daemon)];
+    for mount in status.mounts {
+        let detail = super::mounts::describe(&mount);
+        let hint = mount.problem.as_ref().and_then(|problem| problem.hint.clone());
+        checks.push(Check { name: "mount", ok: mount.problem.is_none(), detail, hint });
+    }
+    checks
+}

@@ -1,0 +1,160 @@
+//! The command line. Each family of commands has a file, where a command is its arguments and a `run` method.
+
+mod create;
+mod daemon;
+mod doctor;
+mod list;
+mod manual;
+mod mounts;
+mod refs;
+
+use std::error::Error as _;
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use serde::Serialize;
+
+use crate::client::Client;
+use crate::error::{Error, Result};
+use crate::output;
+use crate::store_dir::StoreDir;
+
+/// Durable workspaces that fork in milliseconds
+#[derive(Parser)]
+#[command(name = "ramet", version, max_term_width = 110, after_help = AFTER_HELP)]
+struct Cli {
+    /// The store's directory [default: ~/.local/share/ramet]
+    #[arg(
+        long,
+        global = true,
+        env = "RAMET_STORE",
+        hide_env_values = true,
+        value_name = "DIR",
+        display_order = 100
+    )]
+    store: Option<PathBuf>,
+    /// Print JSON, for programs
+    #[arg(long, global = true, display_order = 101)]
+    json: bool,
+    #[command(subcommand)]
+    command: Command,
+}
+
+const AFTER_HELP: &str = "\
+A ref is a branch or a checkpoint, written VOLUME/REF; a bare VOLUME means its main branch.
+Exit status: 0 success, 1 failure, 2 misuse, 3 a conflict.";
+
+/// Declares each command once: its line of help, its name, and the type that holds its arguments and runs it.
+macro_rules! commands {
+    ($($(#[$attribute:meta])* $name:ident($arguments:ty),)*) => {
+        // Deferred, so that a command pays for building only its own arguments.
+        #[derive(Subcommand)]
+        #[command(defer = true)]
+        enum Command {
+            $($(#[$attribute])* $name($arguments),)*
+        }
+
+        impl Command {
+            fn run(self, context: &Context) -> Result<()> {
+                match self {
+                    $(Self::$name(arguments) => arguments.run(context),)*
+                }
+            }
+        }
+    };
+}
+
+commands! {
+    /// Make a volume: empty, or from a folder or a tar archive
+    Create(create::Create),
+    /// List the volumes, or the refs of one
+    List(list::List),
+    /// Draw the history of a volume or a ref
+    Log(list::Log),
+    /// Freeze a branch as it is now
+    Checkpoint(refs::Checkpoint),
+    /// Fork a ref into one or many writable branches
+    Branch(refs::Branch),
+    /// Take a branch back to a checkpoint
+    Rollback(refs::Rollback),
+    /// Delete refs, or whole volumes
+    Delete(refs::Delete),
+
+    /// Show a ref in a directory
+    Mount(mounts::Mount),
+    /// Unmount a directory
+    Unmount(mounts::Unmount),
+
+    /// Run the daemon; other commands start it when they need it
+    Serve(daemon::Serve),
+    /// Describe the running daemon; exit 1 if none runs
+    Status(daemon::Status),
+    /// Unmount everything and stop the daemon
+    Stop(daemon::Stop),
+    /// Check that this machine can run Ramet, and say how to mend it
+    Doctor(doctor::Doctor),
+
+    /// Print a shell's completion script
+    Completions(manual::Completions),
+    /// Write the man pages into a directory
+    Man(manual::Man),
+    /// Print the OpenAPI document of the daemon's API
+    Openapi(manual::Openapi),
+}
+
+/// What every command is given.
+pub struct Context {
+    pub client: Client,
+    pub json: bool,
+}
+
+impl Context {
+    /// Prints `value` under `--json`, and otherwise what `for_people` writes.
+    pub fn print(
+        &self,
+        value: &impl Serialize,
+        for_people: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+    ) -> Result<()> {
+        output::to_stdout(
+            |out| if self.json { output::json_line(out, value) } else { for_people(out) },
+        )
+    }
+}
+
+pub fn main() -> ExitCode {
+    let (json, outcome) = match Cli::try_parse() {
+        Ok(Cli { store, json, command }) => {
+            let store = StoreDir::locate(store.as_deref());
+            (
+                json,
+                store.and_then(|store| command.run(&Context { client: Client::new(store), json })),
+            )
+        }
+        Err(error) => {
+            let json = std::env::args_os()
+                .take_while(|argument| argument != "--")
+                .any(|argument| argument == "--json");
+            (json, Err(usage_error(&error, json)))
+        }
+    };
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            output::report(&error, json);
+            ExitCode::from(error.exit_status())
+        }
+    }
+}
+
+/// A value that one of our own parsers refused keeps its code and its hint. Help, and the rest, are clap's to print.
+fn usage_error(error: &clap::Error, json: bool) -> Error {
+    match error.source().and_then(|source| source.downcast_ref::<Error>()) {
+        Some(ours) => ours.clone(),
+        None if json && error.use_stderr() => {
+            Error::misuse(error.to_string().trim_start_matches("error: ").trim_end())
+        }
+        None => error.exit(),
+    }
+}

@@ -1,0 +1,69 @@
+//! `mount` and `unmount`.
+
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+
+use super::Context;
+use crate::address::Address;
+use crate::api::mounts::MountRequest;
+use crate::client::escape;
+use crate::daemon::mounts::MountView;
+use crate::error::{Doing, Result};
+use crate::output::printable;
+
+#[derive(Args)]
+#[command(allow_missing_positional = true)]
+pub struct Mount {
+    /// The ref to show; a checkpoint is read-only
+    #[arg(value_name = "VOLUME[/REF]", required_unless_present = "all")]
+    address: Option<Address>,
+    /// An empty directory, made if it is missing
+    dir: PathBuf,
+    /// Show the whole store instead, as DIR/VOLUME/REF
+    #[arg(long, conflicts_with = "address")]
+    all: bool,
+    /// Refuse every write
+    #[arg(long)]
+    read_only: bool,
+}
+
+impl Mount {
+    pub fn run(self, context: &Context) -> Result<()> {
+        let address = self.address.as_ref().map(Address::to_string);
+        let request =
+            MountRequest { path: absolute(&self.dir)?, address, read_only: self.read_only };
+        let mount: MountView = context.client.post("/v1/mounts", &request)?;
+        context.print(&mount, |out| writeln!(out, "mounted {}", printable(&describe(&mount))))
+    }
+}
+
+#[derive(Args)]
+pub struct Unmount {
+    /// A directory that `ramet status` lists
+    dir: PathBuf,
+}
+
+impl Unmount {
+    pub fn run(self, context: &Context) -> Result<()> {
+        let path = escape(absolute(&self.dir)?.as_os_str().as_bytes());
+        let mount: MountView = context.client.delete(&format!("/v1/mounts?path={path}"))?;
+        context.print(&mount, |out| {
+            writeln!(out, "unmounted {}", printable(&mount.path.to_string_lossy()))
+        })
+    }
+}
+
+fn absolute(dir: &Path) -> Result<PathBuf> {
+    std::path::absolute(dir).doing("find the current directory")
+}
+
+/// `/mnt/app (app/main, read-only)`.
+pub fn describe(mount: &MountView) -> String {
+    let shown = mount.address.as_deref().unwrap_or("the whole store");
+    let access = if mount.read_only { ", read-only" } else { "" };
+    let problem =
+        mount.problem.as_ref().map(|error| format!(" is down: {error}")).unwrap_or_default();
+    format!("{} ({shown}{access}){problem}", mount.path.display())
+}

@@ -1,0 +1,142 @@
+//! `checkpoint`, `branch`, `rollback` and `delete`.
+
+use std::io::{self, IsTerminal};
+use std::time::Duration;
+
+use clap::Args;
+
+use super::Context;
+use crate::address::Address;
+use crate::api::refs::{BranchRequest, CheckpointRequest, RefView, RollbackRequest, RolledBack};
+use crate::api::volumes::{DeleteRequest, Deleted};
+use crate::error::{Error, Result};
+use crate::units;
+
+#[derive(Args)]
+pub struct Checkpoint {
+    /// The branch to freeze
+    #[arg(value_name = "VOLUME[/BRANCH]")]
+    branch: Address,
+    /// The checkpoint's name; Ramet picks one if there is none
+    name: Option<String>,
+    /// A note, shown by `list` and `log`
+    #[arg(short, long, value_name = "TEXT", allow_hyphen_values = true)]
+    message: Option<String>,
+    /// Makes a retry safe: the same id returns the first result
+    #[arg(long, value_name = "ID")]
+    request_id: Option<String>,
+}
+
+impl Checkpoint {
+    pub fn run(self, context: &Context) -> Result<()> {
+        let request = CheckpointRequest {
+            name: self.name.map(|name| self.branch.sibling(&name)).transpose()?,
+            message: self.message.unwrap_or_default(),
+            request_id: self.request_id,
+        };
+        let checkpoint: RefView =
+            context.client.post(&self.branch.ref_url("/checkpoint"), &request)?;
+        context.print(&checkpoint, |out| writeln!(out, "{}", checkpoint.address()))
+    }
+}
+
+#[derive(Args)]
+pub struct Branch {
+    /// The branch or checkpoint to fork
+    #[arg(value_name = "VOLUME[/REF]")]
+    source: Address,
+    /// The new branch's name
+    name: String,
+    /// Make NAME-1 to NAME-N instead: all of them, or none
+    #[arg(short = 'n', long, value_name = "N")]
+    count: Option<u32>,
+    /// Delete the branches after this long, such as 30m, 2h or 7d
+    #[arg(long, value_name = "DURATION", value_parser = units::parse_duration)]
+    ttl: Option<Duration>,
+    /// Makes a retry safe: the same id returns the first result
+    #[arg(long, value_name = "ID")]
+    request_id: Option<String>,
+}
+
+impl Branch {
+    pub fn run(self, context: &Context) -> Result<()> {
+        let request = BranchRequest {
+            name: self.source.sibling(&self.name)?,
+            count: self.count,
+            ttl_seconds: self.ttl.map(|ttl| ttl.as_secs()),
+            request_id: self.request_id,
+        };
+        let branches: Vec<RefView> =
+            context.client.post(&self.source.ref_url("/branch"), &request)?;
+        context.print(&branches, |out| {
+            branches.iter().try_for_each(|branch| writeln!(out, "{}", branch.address()))
+        })
+    }
+}
+
+#[derive(Args)]
+pub struct Rollback {
+    /// The branch to take back; what it holds now stays for a day as an automatic checkpoint
+    #[arg(value_name = "VOLUME/BRANCH")]
+    branch: Address,
+    /// [default: the checkpoint that the branch last made or went back to, else the one it was forked from]
+    checkpoint: Option<String>,
+}
+
+impl Rollback {
+    pub fn run(self, context: &Context) -> Result<()> {
+        let branch = self.branch;
+        branch.require_ref("rollback")?;
+        let request =
+            RollbackRequest { to: self.checkpoint.map(|name| branch.sibling(&name)).transpose()? };
+        let done: RolledBack = context.client.post(&branch.ref_url("/rollback"), &request)?;
+        context.print(&done, |out| {
+            writeln!(out, "rolled {branch} back to {}", done.to.name)?;
+            writeln!(out, "to undo, within a day: ramet rollback {branch} {}", done.undo.name)
+        })
+    }
+}
+
+#[derive(Args)]
+pub struct Delete {
+    /// Refs to delete; a bare VOLUME is the whole volume
+    #[arg(value_name = "VOLUME[/REF]", required = true)]
+    addresses: Vec<Address>,
+    /// Delete whole volumes without asking
+    #[arg(short, long)]
+    yes: bool,
+}
+
+impl Delete {
+    pub fn run(self, context: &Context) -> Result<()> {
+        for volume in
+            self.addresses.iter().filter(|address| address.reference.is_none() && !self.yes)
+        {
+            confirm(volume)?;
+        }
+        let request =
+            DeleteRequest { addresses: self.addresses.iter().map(Address::to_string).collect() };
+        let done: Deleted = context.client.post("/v1/delete", &request)?;
+        context.print(&done, |out| {
+            done.deleted.iter().try_for_each(|address| writeln!(out, "deleted {address}"))
+        })
+    }
+}
+
+fn confirm(volume: &Address) -> Result<()> {
+    if !io::stdin().is_terminal() {
+        return Err(Error::misuse(format!(
+            "{volume} is a whole volume, and deleting it cannot be undone"
+        ))
+        .hint(format!(
+            "add --yes to delete it with all of its refs, or name one ref: {volume}/REF"
+        )));
+    }
+    eprint!("Delete volume {volume} with all of its branches and checkpoints? [y/N] ");
+    let mut answer = String::new();
+    io::stdin().read_line(&mut answer)?;
+    match answer.trim().to_lowercase().as_str() {
+        "y" | "yes" => Ok(()),
+        _ => Err(Error::new("cancelled", "nothing was deleted")),
+    }
+}

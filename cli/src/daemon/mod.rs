@@ -1,0 +1,95 @@
+//! The daemon: one store, and everything that serves it.
+//!
+//! - The store's lock is taken first, so only its holder touches the socket, the settings and the mounts.
+//! - The daemon never touches a path under one of its own mounts: it would wait for itself.
+//! - Stopping ends the sources of writes first, and closes the store last.
+
+pub mod mounts;
+pub mod process;
+pub mod settings;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use ramet_fs::Workspaces;
+use tokio::sync::OnceCell;
+use tokio_util::sync::CancellationToken;
+
+use self::mounts::Mounts;
+use self::settings::SettingsFile;
+use crate::error::{Error, Result};
+use crate::store_dir::StoreDir;
+
+/// The flags of `serve`. Each is saved in the store, and holds for later starts.
+#[derive(clap::Args)]
+pub struct Options {
+    /// Mount the whole store here, as DIR/VOLUME/REF [default: ~/mnt/ramet, or STORE.mnt for another store]
+    #[arg(long, value_name = "DIR")]
+    mount: Option<PathBuf>,
+    /// Do not mount the whole store
+    #[arg(long, conflicts_with = "mount")]
+    no_mount: bool,
+}
+
+/// What the API's handlers share.
+pub struct Daemon {
+    pub dir: StoreDir,
+    pub workspaces: Arc<Workspaces>,
+    #[allow(dead_code, reason = "for the listeners that save their addresses")]
+    pub settings: Arc<SettingsFile>,
+    pub mounts: Mounts,
+    pub started: SystemTime,
+    /// Cancelled once `stop` has done its work.
+    pub stopped: CancellationToken,
+    outcome: OnceCell<Result<()>>,
+}
+
+impl Daemon {
+    /// Opens the store, and brings back what its settings name.
+    async fn start(dir: StoreDir, options: Options) -> Result<Arc<Self>> {
+        dir.create()?;
+        let workspaces = Workspaces::open_dir(dir.path())?;
+        let settings = Arc::new(SettingsFile::load(dir.settings())?);
+        let mounts = Mounts::new(&dir, &workspaces, &settings)?;
+        mounts.restore(options.mount.as_deref(), options.no_mount)?;
+        Ok(Arc::new(Self {
+            dir,
+            workspaces,
+            settings,
+            mounts,
+            started: SystemTime::now(),
+            stopped: CancellationToken::new(),
+            outcome: OnceCell::new(),
+        }))
+    }
+
+    /// Runs `work`, which may wait for the disk, off the threads that serve the network.
+    pub async fn blocking<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&Self) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let daemon = Arc::clone(self);
+        tokio::task::spawn_blocking(move || work(&daemon))
+            .await
+            .map_err(|error| Error::new("internal", error))?
+    }
+
+    /// Stops serving and makes everything durable. Every caller gets the outcome of the first.
+    pub async fn stop(self: &Arc<Self>) -> Result<()> {
+        let outcome = self.outcome.get_or_init(|| self.close()).await.clone();
+        self.stopped.cancel();
+        outcome
+    }
+
+    async fn close(self: &Arc<Self>) -> Result<()> {
+        tracing::info!("stopping");
+        // From here on, a new command waits for the store's lock and starts the next daemon.
+        let _ = std::fs::remove_file(self.dir.socket());
+        self.blocking(|daemon| {
+            daemon.mounts.close();
+            Ok(daemon.workspaces.close()?)
+        })
+        .await
+    }
+}

@@ -1,0 +1,128 @@
+//! The daemon as a process: its limits, log, socket and signals.
+
+use std::fs::{self, Permissions};
+use std::io::{self, IsTerminal};
+use std::os::unix::fs::PermissionsExt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::net::{UnixListener, UnixSocket};
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tracing_subscriber::EnvFilter;
+
+use super::{Daemon, Options};
+use crate::api;
+use crate::error::{Doing, Error, Result};
+use crate::store_dir::StoreDir;
+
+/// How long the last responses may take to leave, once the store is closed.
+const FAREWELL: Duration = Duration::from_secs(2);
+
+/// Runs the daemon until it is told to stop. `ready` is called once it answers requests.
+pub fn run(
+    dir: StoreDir,
+    options: Options,
+    ready: impl FnOnce(&Daemon) -> Result<()>,
+) -> Result<()> {
+    start_logging()?;
+    raise_file_limit();
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .enable_all()
+        .thread_name("ramet-net")
+        .build()?;
+    let outcome = runtime.block_on(async {
+        let mut signals = Signals::listen()?;
+        let daemon = Daemon::start(dir, options).await?;
+        let served = serve(&daemon, &mut signals, ready).await;
+        // If `serve` failed before it could stop the daemon, the mounts must still go.
+        let stopped = daemon.stop().await;
+        let _ = fs::remove_file(daemon.dir.pid_file());
+        served.and(stopped)
+    });
+    // An upload whose client has stalled must not keep the process alive.
+    runtime.shutdown_background();
+    outcome
+}
+
+async fn serve(
+    daemon: &Arc<Daemon>,
+    signals: &mut Signals,
+    ready: impl FnOnce(&Daemon) -> Result<()>,
+) -> Result<()> {
+    let listener =
+        listen(&daemon.dir).doing(format_args!("listen on {}", daemon.dir.socket().display()))?;
+    // A full disk must not keep the daemon from starting: it is the way to free space.
+    if let Err(error) = fs::write(daemon.dir.pid_file(), format!("{}\n", std::process::id())) {
+        tracing::warn!(%error, "cannot write the pid file");
+    }
+    // The directory that the daemon was started in stays free to unmount.
+    std::env::set_current_dir("/")?;
+    let server = axum::serve(listener, api::router(Arc::clone(daemon)))
+        .with_graceful_shutdown(daemon.stopped.clone().cancelled_owned());
+    let server = tokio::spawn(server.into_future());
+    tracing::info!(store = %daemon.dir.path().display(), version = env!("CARGO_PKG_VERSION"), "ready");
+    ready(daemon)?;
+
+    tokio::select! {
+        () = daemon.stopped.cancelled() => {}
+        () = signals.next() => tokio::select! {
+            _ = daemon.stop() => {}
+            () = signals.next() => {
+                tracing::warn!("a second signal: ending at once; the next start recovers all that was synced");
+                std::process::exit(1);
+            }
+        }
+    }
+    let _ = tokio::time::timeout(FAREWELL, server).await;
+    Ok(())
+}
+
+/// The socket becomes private before it accepts anything.
+fn listen(dir: &StoreDir) -> io::Result<UnixListener> {
+    let _ = fs::remove_file(dir.socket());
+    let socket = UnixSocket::new_stream()?;
+    dir.with_socket(|path| socket.bind(path))?;
+    fs::set_permissions(dir.socket(), Permissions::from_mode(0o600))?;
+    socket.listen(1024)
+}
+
+fn start_logging() -> Result<()> {
+    let wanted = std::env::var("RAMET_LOG").unwrap_or_else(|_| "info,fuser=error".to_owned());
+    // Below `info`, s3s logs the signature that a refused request should have had.
+    let filter = EnvFilter::try_new(format!("{wanted},s3s=off")).map_err(|error| {
+        Error::misuse(format!("RAMET_LOG={wanted} is not a log filter: {error}"))
+            .hint("try RAMET_LOG=debug")
+    })?;
+    let colour = io::stderr().is_terminal();
+    let logger =
+        tracing_subscriber::fmt().with_env_filter(filter).with_writer(io::stderr).with_ansi(colour);
+    // Reporting that the log cannot be written would panic, on a full disk of all times.
+    logger.log_internal_errors(false).init();
+    Ok(())
+}
+
+/// Segments, mounts and clients each take descriptors, and the usual soft limit is only 1,024.
+fn raise_file_limit() {
+    let limit = getrlimit(Resource::Nofile);
+    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }) {
+        tracing::warn!(%error, "cannot raise the limit on open files");
+    }
+}
+
+/// The signals that ask the daemon to stop.
+struct Signals([Signal; 3]);
+
+impl Signals {
+    fn listen() -> io::Result<Self> {
+        Ok(Self([
+            signal(SignalKind::terminate())?,
+            signal(SignalKind::interrupt())?,
+            signal(SignalKind::hangup())?,
+        ]))
+    }
+
+    async fn next(&mut self) {
+        futures::future::select_all(self.0.iter_mut().map(|signal| Box::pin(signal.recv()))).await;
+    }
+}

@@ -1,0 +1,72 @@
+//! What a restart must not forget, in `settings.json`.
+//!
+//! The file is replaced whole, and is durable before a change takes effect.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::PathBuf;
+
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use super::mounts::SavedMount;
+use crate::error::{Doing, Error, Result};
+
+#[derive(Clone, Default, Deserialize, PartialEq, Serialize)]
+#[serde(default)]
+pub struct Settings {
+    /// `None` until the first mount or unmount: the default mount then applies.
+    pub mounts: Option<Vec<SavedMount>>,
+    /// What a later version wrote, kept for it.
+    #[serde(flatten)]
+    unknown: serde_json::Map<String, serde_json::Value>,
+}
+
+pub struct SettingsFile {
+    path: PathBuf,
+    current: Mutex<Settings>,
+}
+
+impl SettingsFile {
+    pub fn load(path: PathBuf) -> Result<Self> {
+        let current = match fs::read(&path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Settings::default()),
+            Err(error) => Err(error.into()),
+            Ok(bytes) => serde_json::from_slice(&bytes).map_err(|error| {
+                Error::new("damaged", error)
+                    .hint("mend the file, or delete it to forget the saved mounts and listeners")
+            }),
+        };
+        Ok(Self {
+            current: Mutex::new(current.doing(format_args!("read {}", path.display()))?),
+            path,
+        })
+    }
+
+    pub fn get(&self) -> Settings {
+        self.current.lock().clone()
+    }
+
+    /// Applies `change` and saves the result. If saving fails, nothing has changed.
+    pub fn update(&self, change: impl FnOnce(&mut Settings)) -> Result<()> {
+        let mut current = self.current.lock();
+        let mut next = current.clone();
+        change(&mut next);
+        if next != *current {
+            self.save(&next).doing(format_args!("save {}", self.path.display()))?;
+            *current = next;
+        }
+        Ok(())
+    }
+
+    fn save(&self, settings: &Settings) -> io::Result<()> {
+        let draft = self.path.with_added_extension("new");
+        let mut file =
+            File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
+        file.write_all(&serde_json::to_vec_pretty(settings)?)?;
+        file.sync_all()?;
+        fs::rename(&draft, &self.path)?;
+        self.path.parent().map_or(Ok(()), |directory| File::open(directory)?.sync_all())
+    }
+}

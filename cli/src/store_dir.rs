@@ -1,0 +1,91 @@
+//! Where a store is, and the daemon's own files in it.
+
+use std::fs::{DirBuilder, File};
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use crate::error::{Doing, Error, Result};
+
+const SOCKET: &str = "api.sock";
+
+/// A Unix socket's address holds this many bytes.
+const MAX_SOCKET_PATH: usize = 107;
+
+/// The absolute path of a store's directory, which need not exist yet.
+#[derive(Clone, Debug, PartialEq)]
+pub struct StoreDir(PathBuf);
+
+impl StoreDir {
+    /// The directory that the user chose, else `ramet` in the XDG data directory.
+    pub fn locate(chosen: Option<&Path>) -> Result<Self> {
+        let Some(path) = chosen else {
+            return Self::standard().ok_or_else(|| {
+                Error::misuse("cannot tell where the store is: HOME is not set")
+                    .hint("pass --store DIR, or set RAMET_STORE")
+            });
+        };
+        Ok(Self(std::path::absolute(path).doing("find the store")?.components().collect()))
+    }
+
+    fn standard() -> Option<Self> {
+        let data = absolute_variable("XDG_DATA_HOME")
+            .or_else(|| Some(absolute_variable("HOME")?.join(".local/share")));
+        Some(Self(data?.join("ramet")))
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    /// Makes the directory, for its owner alone, if it is missing.
+    pub fn create(&self) -> Result<()> {
+        let made = DirBuilder::new().recursive(true).mode(0o700).create(&self.0);
+        made.doing(format_args!("make the store {}", self.0.display())).map_err(|error| {
+            error.hint("choose a directory that you can write, with --store or RAMET_STORE")
+        })
+    }
+
+    pub fn socket(&self) -> PathBuf {
+        self.0.join(SOCKET)
+    }
+
+    pub fn log(&self) -> PathBuf {
+        self.0.join("daemon.log")
+    }
+
+    pub fn pid_file(&self) -> PathBuf {
+        self.0.join("daemon.pid")
+    }
+
+    pub fn settings(&self) -> PathBuf {
+        self.0.join("settings.json")
+    }
+
+    /// Where the whole store is mounted until the user says otherwise. It is never inside the store,
+    /// where a backup or a `du` would walk every ref.
+    pub fn default_mount(&self) -> PathBuf {
+        match absolute_variable("HOME") {
+            Some(home) if Self::standard().as_ref() == Some(self) => home.join("mnt/ramet"),
+            _ => self.0.with_added_extension("mnt"),
+        }
+    }
+
+    /// Calls `bind_or_connect` with a path to the socket that fits an address, however deep the store lies.
+    pub fn with_socket<T>(
+        &self,
+        bind_or_connect: impl FnOnce(&Path) -> io::Result<T>,
+    ) -> io::Result<T> {
+        let socket = self.socket();
+        if socket.as_os_str().len() <= MAX_SOCKET_PATH {
+            return bind_or_connect(&socket);
+        }
+        let directory = File::open(&self.0)?;
+        bind_or_connect(Path::new(&format!("/proc/self/fd/{}/{SOCKET}", directory.as_raw_fd())))
+    }
+}
+
+fn absolute_variable(name: &str) -> Option<PathBuf> {
+    std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute())
+}
