@@ -1,0 +1,42 @@
+# Installers for tests/run and tests/bench. Each does nothing when its packages are there already.
+# What does not come from apt goes under target/tools, which is put on the PATH.
+
+tools=$PWD/target/tools
+export PATH=$tools/python/bin:$tools/conda/bin:$PATH
+
+have() { command -v "$1" >/dev/null; }
+
+as_root() { if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi; }
+
+apt_install() {
+    local package missing=()
+    for package; do
+        [ "$(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null)" = installed ] || missing+=("$package")
+    done
+    [ ${#missing[@]} -gt 0 ] || return 0
+    [ -n "${apt_is_updated:-}" ] || as_root apt-get update -qq
+    apt_is_updated=1
+    as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "${missing[@]}"
+}
+
+# Debian's Python with its whole library, which is the real tree that tests and benchmarks import.
+install_python() {
+    apt_install python3-venv
+    apt_install "libpython$(/usr/bin/python3 -c 'import sys; print("%d.%d" % sys.version_info[:2])')-testsuite"
+}
+
+pip_install() {
+    [ -x "$tools/python/bin/pip" ] || /usr/bin/python3 -m venv "$tools/python"
+    "$tools/python/bin/pip" install --quiet --disable-pip-version-check "$@"
+}
+
+conda_install() {
+    local package verb=install
+    have micromamba || { echo "install micromamba: it is needed for $*" >&2; return 1; }
+    for package; do
+        compgen -G "$tools/conda/conda-meta/$package-[0-9]*.json" >/dev/null && continue
+        [ -d "$tools/conda/conda-meta" ] || verb=create
+        micromamba "$verb" --quiet -y -p "$tools/conda" -c conda-forge "$@"
+        return
+    done
+}

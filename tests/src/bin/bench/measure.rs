@@ -1,0 +1,84 @@
+//! Timing, and the stores and trees that benchmarks run on.
+
+use std::io::{BufWriter, Write};
+use std::process::Stdio;
+use std::time::{Duration, Instant};
+
+use ramet_tests::{Arguments, Ramet};
+
+/// A new store with a running daemon, and time enough for any benchmark.
+pub fn start() -> Ramet {
+    let ramet = Ramet::with_deadline(Duration::from_secs(3600));
+    ramet.serve("");
+    ramet
+}
+
+pub fn time<T>(work: impl FnOnce() -> T) -> Duration {
+    let began = Instant::now();
+    work();
+    began.elapsed()
+}
+
+/// The time of a whole `ramet` command, from its start to its exit.
+pub fn time_command(ramet: &Ramet, arguments: impl Arguments) -> Duration {
+    let mut command = ramet.command(arguments);
+    command.stdout(Stdio::null());
+    time(|| assert!(command.status().unwrap().success(), "{command:?}"))
+}
+
+/// The median of each of `N` contestants. `run` is given the contestant and the round; they take turns, so that
+/// noise falls on all alike.
+pub fn medians<const N: usize>(
+    rounds: usize,
+    mut run: impl FnMut(usize, usize) -> Duration,
+) -> [Duration; N] {
+    let mut times = [(); N].map(|()| Vec::new());
+    for round in 0..rounds {
+        for turn in 0..N {
+            let contestant = (round + turn) % N;
+            times[contestant].push(run(contestant, round));
+        }
+    }
+    times.map(|mut times| {
+        times.sort();
+        times[times.len() / 2]
+    })
+}
+
+/// The path of file `number` in a generated tree, which has 1,000 files to a directory.
+pub fn file_path(number: usize) -> String {
+    format!("dir-{:04}/file-{:03}.txt", number / 1000, number % 1000)
+}
+
+/// The 100 bytes of that file.
+pub fn file_content(number: usize) -> String {
+    format!("{number:099}\n")
+}
+
+/// Writes a generated tree as a tar archive.
+pub fn write_tree(out: impl Write, files: usize) {
+    let mut archive = tar::Builder::new(BufWriter::with_capacity(1 << 16, out));
+    for number in 0..files {
+        let content = file_content(number);
+        let mut header = tar::Header::new_gnu();
+        header.set_mode(0o644);
+        header.set_size(content.len() as u64);
+        archive.append_data(&mut header, file_path(number), content.as_bytes()).unwrap();
+    }
+    archive.into_inner().unwrap().flush().unwrap();
+}
+
+/// Makes `volume` with a generated tree.
+pub fn create_tree(ramet: &Ramet, volume: &str, files: usize) {
+    let mut command = ramet.command(["create", volume, "--from", "-"]);
+    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::null()).spawn().unwrap();
+    write_tree(child.stdin.take().unwrap(), files);
+    assert!(child.wait().unwrap().success());
+}
+
+/// The most memory that the daemon has held.
+pub fn peak_memory_bytes(ramet: &Ramet) -> u64 {
+    let status = std::fs::read_to_string(format!("/proc/{}/status", ramet.pid())).unwrap();
+    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
+    line.trim_end_matches("kB").trim().parse::<u64>().unwrap() << 10
+}

@@ -1,0 +1,13 @@
+//! End-to-end tests: the real binary, a kernel mount and real tools. They are one program, since each link is slow.
+
+#![allow(clippy::unwrap_used)]
+
+mod api;
+mod bad_input;
+mod daemon;
+mod import;
+mod mounts;
+mod posix;
+mod refs;
+mod rollback;
+mod toolchains;
