@@ -236,6 +236,9 @@ impl Edit<'_> {
         self.transaction.delete(&Key::entry(directory, &entry.name, entry.kind))?;
         self.transaction.delete(&Key::new(directory, Part::Cookie).number(entry.cookie))?;
         self.transaction.delete(&Key::name(entry.ino, directory, &entry.name))?;
+        if entry.kind != Kind::Directory {
+            self.changes.push(Change::Unlinked(directory, entry.name.clone()));
+        }
         self.touch_directory(directory, parent, &entry.name)
     }
 

@@ -24,8 +24,8 @@ pub(super) fn run(view: &View, kernel: &Notifier) {
             // Names first, so that no lookup finds an old inode after its data was dropped.
             let mut seen = HashSet::new();
             let distinct = batch.iter().filter(|notice| seen.insert(*notice));
-            let (names, others): (Vec<_>, Vec<_>) =
-                distinct.partition(|notice| matches!(notice, Notice::Entry(..)));
+            let (names, others): (Vec<_>, Vec<_>) = distinct
+                .partition(|notice| matches!(notice, Notice::Entry(..) | Notice::Unlinked(..)));
             let echo =
                 names.into_iter().chain(others).filter_map(|notice| send(kernel, notice)).collect();
             view.notices.delivered(batch.len());
@@ -49,6 +49,11 @@ fn send(kernel: &Notifier, notice: &Notice) -> Option<Notice> {
                 }
                 result => (result, Some(notice.clone())),
             }
+        }
+        // A name that only expires is revived by a lookup whose answer was already on its way. A
+        // dropped one is not. Directories cannot be dropped: that would break `getcwd` inside them.
+        Notice::Unlinked(directory, name) => {
+            (kernel.inval_entry(INodeNo(directory.0), OsStr::from_bytes(name)), None)
         }
         Notice::Attributes(id) => (kernel.inval_inode(INodeNo(id.0), -1, 0), Some(notice.clone())),
         Notice::Data(id, range) => {

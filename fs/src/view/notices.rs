@@ -18,6 +18,7 @@ const SETTLE_DEADLINE: Duration = Duration::from_secs(60);
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Notice {
     Entry(NodeId, Vec<u8>),
+    Unlinked(NodeId, Vec<u8>),
     Attributes(NodeId),
     Data(NodeId, Range<u64>),
 }

@@ -15,6 +15,8 @@ const SAVED_VERSION: u8 = 1;
 /// Something that an edit did, which a cache may contradict.
 pub(crate) enum Change {
     Entry(Ino, Vec<u8>),
+    /// A name that was taken from anything but a directory.
+    Unlinked(Ino, Vec<u8>),
     Attributes(Ino),
     /// A range of a file or all of a directory's listing, and the attributes.
     Data(Ino, Range<u64>),
@@ -165,6 +167,9 @@ impl Viewer {
         self.view.notices.push(changes.iter().filter_map(|change| match change {
             Change::Entry(directory, name) => {
                 Some(Notice::Entry(self.id_of(*directory)?, name.clone()))
+            }
+            Change::Unlinked(directory, name) => {
+                Some(Notice::Unlinked(self.id_of(*directory)?, name.clone()))
             }
             Change::Attributes(ino) => Some(Notice::Attributes(self.id_of(*ino)?)),
             Change::Data(ino, range) => Some(Notice::Data(self.id_of(*ino)?, range.clone())),
