@@ -172,15 +172,39 @@ impl Workspaces {
         self.delete_ids(volume, &ids)
     }
 
+    /// Deletes a branch, or for `main` its volume, if `check` passes. Nobody writes in between.
+    pub(crate) fn delete_if<E: From<Error>>(
+        &self,
+        branch: &Files,
+        check: impl FnOnce() -> Result<(), E>,
+    ) -> Result<(), E> {
+        let (reference, volume) = (branch.reference(), branch.volume());
+        let lock = reference.lock().map_err(Error::from)?;
+        check_unclaimed(std::slice::from_ref(branch))?;
+        check()?;
+        if reference.name() == MAIN {
+            // The check has closed the volume to writers.
+            drop(lock);
+            return Ok(self.delete_volume(volume.name())?);
+        }
+        let deleted = volume.delete_refs(&[reference.id()]).map_err(Error::from)?;
+        drop(lock);
+        self.forget(volume, &deleted);
+        Ok(())
+    }
+
     fn delete_ids(&self, volume: &Volume, ids: &[RefId]) -> Result<()> {
         check_unclaimed(&self.used(volume, ids.iter().copied()))?;
-        let deleted = volume.delete_refs(ids)?;
+        self.forget(volume, &volume.delete_refs(ids)?);
+        Ok(())
+    }
+
+    fn forget(&self, volume: &Volume, deleted: &[RefInfo]) {
         self.retire(&self.used(volume, deleted.iter().map(|info| info.id)));
         self.announce(
             Some(volume.id()),
             &deleted.iter().map(|info| info.name.as_str()).collect::<Vec<_>>(),
         );
-        Ok(())
     }
 
     /// Deletes the refs whose time is up, but for those in use as disks. With `all_automatic`, every

@@ -38,6 +38,19 @@ impl Volume {
         })
     }
 
+    /// If `main` is the only ref, ends it, so that nothing is forked from a volume that is about to
+    /// be deleted. Returns whether it did. It writes nothing: a restart brings the volume back.
+    pub fn close_if_only_main(&self) -> bool {
+        let mut table = self.table.lock();
+        let is_alone = table.rows().filter(|row| row.info.kind != RefKind::Hidden).count() == 1;
+        if is_alone {
+            // The log stops first, so that no flush can record the emptied table.
+            self.nodes.log.close("the volume was deleted");
+            table.close();
+        }
+        is_alone
+    }
+
     /// The refs whose time is up, and automatic checkpoints that serve nothing. With `all_automatic`,
     /// every automatic checkpoint that is not a branch's base.
     pub fn expired(&self, all_automatic: bool) -> Vec<RefId> {
