@@ -69,7 +69,12 @@ impl Ramet {
     /// Starts the daemon with these flags of `serve`, and waits until it is ready.
     #[track_caller]
     pub fn serve(&self, flags: impl Arguments) {
-        Outcome::of(self.command("serve --detach").args(flags.words())).ok();
+        let mut flags = flags.words();
+        // Tests run side by side, and must not take turns at the default port.
+        if !flags.iter().any(|flag| flag == "--s3" || flag == "--no-s3") {
+            flags.extend("--s3 127.0.0.1:0".words());
+        }
+        Outcome::of(self.command("serve --detach").args(flags)).ok();
     }
 
     /// The daemon's process id.

@@ -1,6 +1,7 @@
 //! The daemon's HTTP+JSON API. Each family of routes has a file, with its bodies, its handlers and a `routes`
 //! function; the OpenAPI document is generated from them.
 
+pub mod keys;
 pub mod mounts;
 pub mod refs;
 pub mod status;
@@ -47,6 +48,7 @@ fn routes() -> Routes {
         // The daemon and its doors.
         status::routes(),
         mounts::routes(),
+        keys::routes(),
     ];
     families.into_iter().fold(OpenApiRouter::with_openapi(Document::openapi()), Routes::merge)
 }

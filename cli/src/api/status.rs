@@ -33,6 +33,7 @@ pub struct Status {
     /// What is left on the store's disk.
     pub free_bytes: u64,
     pub mounts: Vec<MountView>,
+    pub s3: crate::daemon::s3::View,
 }
 
 impl Status {
@@ -47,6 +48,7 @@ impl Status {
             volumes: store.volumes().len() as u64,
             free_bytes: store.space()?.free,
             mounts: daemon.mounts.list(),
+            s3: daemon.s3.view.clone(),
         })
     }
 }

@@ -74,6 +74,7 @@ fn print_status(context: &Context, status: &status::Status) -> Result<()> {
         for mount in &status.mounts {
             line(out, "mount", &super::mounts::describe(mount))?;
         }
+        line(out, "s3", &status.s3.to_string())?;
         Ok(())
     })
 }

@@ -3,6 +3,7 @@
 mod create;
 mod daemon;
 mod doctor;
+mod keys;
 mod list;
 mod manual;
 mod mounts;
@@ -86,6 +87,12 @@ commands! {
     Mount(mounts::Mount),
     /// Unmount a directory
     Unmount(mounts::Unmount),
+    /// Print the `export` lines that point S3 clients at this store
+    Env(keys::Env),
+    /// Make, list and revoke S3 access keys
+    Key(keys::Key),
+    /// Print a URL with which anyone can read one file for a while
+    Share(keys::Share),
 
     /// Run the daemon; other commands start it when they need it
     Serve(daemon::Serve),

@@ -6,6 +6,7 @@
 
 pub mod mounts;
 pub mod process;
+pub mod s3;
 pub mod settings;
 
 use std::path::PathBuf;
@@ -13,10 +14,12 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use ramet_fs::Workspaces;
+use ramet_gateway::Keys;
 use tokio::sync::OnceCell;
 use tokio_util::sync::CancellationToken;
 
 use self::mounts::Mounts;
+use self::s3::S3;
 use self::settings::SettingsFile;
 use crate::error::{Error, Result};
 use crate::store_dir::StoreDir;
@@ -30,6 +33,8 @@ pub struct Options {
     /// Do not mount the whole store
     #[arg(long, conflicts_with = "mount")]
     no_mount: bool,
+    #[command(flatten)]
+    s3: s3::Options,
 }
 
 /// What the API's handlers share.
@@ -39,6 +44,7 @@ pub struct Daemon {
     #[allow(dead_code, reason = "for the listeners that save their addresses")]
     pub settings: Arc<SettingsFile>,
     pub mounts: Mounts,
+    pub s3: S3,
     pub started: SystemTime,
     /// Cancelled once `stop` has done its work.
     pub stopped: CancellationToken,
@@ -51,6 +57,7 @@ impl Daemon {
         dir.create()?;
         let workspaces = Workspaces::open_dir(dir.path())?;
         let settings = Arc::new(SettingsFile::load(dir.settings())?);
+        let s3 = S3::start(&workspaces, Keys::open(dir.path())?, &settings, options.s3).await?;
         let mounts = Mounts::new(&dir, &workspaces, &settings)?;
         mounts.restore(options.mount.as_deref(), options.no_mount)?;
         Ok(Arc::new(Self {
@@ -58,6 +65,7 @@ impl Daemon {
             workspaces,
             settings,
             mounts,
+            s3,
             started: SystemTime::now(),
             stopped: CancellationToken::new(),
             outcome: OnceCell::new(),
@@ -86,6 +94,7 @@ impl Daemon {
         tracing::info!("stopping");
         // From here on, a new command waits for the store's lock and starts the next daemon.
         let _ = std::fs::remove_file(self.dir.socket());
+        self.s3.stop().await;
         self.blocking(|daemon| {
             daemon.mounts.close();
             Ok(daemon.workspaces.close()?)

@@ -89,11 +89,13 @@ fn listen(dir: &StoreDir) -> io::Result<UnixListener> {
 
 fn start_logging() -> Result<()> {
     let wanted = std::env::var("RAMET_LOG").unwrap_or_else(|_| "info,fuser=error".to_owned());
-    // Below `info`, s3s logs the signature that a refused request should have had.
-    let filter = EnvFilter::try_new(format!("{wanted},s3s=off")).map_err(|error| {
-        Error::misuse(format!("RAMET_LOG={wanted} is not a log filter: {error}"))
-            .hint("try RAMET_LOG=debug")
-    })?;
+    // s3s logs the signature that a refused request should have had, so no directive may turn it on.
+    let directives = wanted.split(',').filter(|directive| !directive.contains("s3s"));
+    let filter = EnvFilter::try_new(directives.chain(["s3s=off"]).collect::<Vec<_>>().join(","))
+        .map_err(|error| {
+            Error::misuse(format!("RAMET_LOG={wanted} is not a log filter: {error}"))
+                .hint("try RAMET_LOG=debug")
+        })?;
     let colour = io::stderr().is_terminal();
     let logger =
         tracing_subscriber::fmt().with_env_filter(filter).with_writer(io::stderr).with_ansi(colour);

@@ -18,6 +18,7 @@ use crate::error::{Doing, Error, Result};
 pub struct Settings {
     /// `None` until the first mount or unmount: the default mount then applies.
     pub mounts: Option<Vec<SavedMount>>,
+    pub s3: super::s3::Saved,
     /// What a later version wrote, kept for it.
     #[serde(flatten)]
     unknown: serde_json::Map<String, serde_json::Value>,

@@ -1,0 +1,110 @@
+//! What stands before s3s: each request is guarded on its way in, and each response finished on its way out.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use http::header::{self, HeaderValue};
+use http::{Method, Request, Response, StatusCode};
+use hyper::body::Incoming;
+use ramet_fs::Workspaces;
+use s3s::config::{S3Config, StaticConfigProvider};
+use s3s::service::{S3Service, S3ServiceBuilder};
+use s3s::{Body, S3Error, s3_error};
+
+use super::access::Access;
+use super::config::{Config, Domain};
+use super::intake::{Intake, MAX_DOCUMENT_BYTES};
+use super::operations::Operations;
+use super::{guard, read};
+use crate::keys::random;
+use crate::{Keys, Result};
+
+pub(super) struct Front {
+    service: S3Service,
+    patience: Duration,
+    next_request: AtomicU64,
+}
+
+impl Front {
+    pub fn new(workspaces: Arc<Workspaces>, keys: Arc<Keys>, config: &Config) -> Result<Self> {
+        let mut limits = S3Config::default();
+        limits.xml_max_body_size = MAX_DOCUMENT_BYTES;
+        let access = Access { workspaces, keys };
+        let mut builder = S3ServiceBuilder::new(Operations);
+        builder.set_config(Arc::new(StaticConfigProvider::new(Arc::new(limits))));
+        // Without `set_auth`, s3s would never call the access hook.
+        builder.set_auth(access.clone());
+        builder.set_access(access);
+        if let Some(domain) = &config.domain {
+            builder.set_host(Domain::new(domain)?);
+        }
+        let next_request = AtomicU64::new(u64::from_le_bytes(random()?));
+        Ok(Self { service: builder.build(), patience: config.patience, next_request })
+    }
+
+    pub async fn answer(&self, request: Request<Incoming>) -> Response<Body> {
+        let id = format!("{:016X}", self.next_request.fetch_add(1, Ordering::Relaxed));
+        let (mut head, body) = request.into_parts();
+        let (method, uri) = (head.method.clone(), head.uri.clone());
+        let intake = Intake::new(&body);
+        let mut response =
+            match guard::check(&mut head).and_then(|()| intake.watch(&head, body, self.patience)) {
+                Ok(body) => match self.service.call(Request::from_parts(head, body)).await {
+                    // s3s reports every failure of a body alike; the intake knows what it was.
+                    Ok(response) => intake.fault().map_or(response, refusal),
+                    Err(_) => refusal(s3_error!(InternalError, "The response cannot be encoded.")),
+                },
+                Err(error) => refusal(error),
+            };
+        if method == Method::HEAD
+            && response.status().is_success()
+            && response.headers().contains_key("content-range")
+        {
+            *response.status_mut() = StatusCode::PARTIAL_CONTENT;
+        }
+        if !intake.is_finished() && !response.status().is_success() {
+            response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+        }
+        finish(&mut response, &id);
+        // The query is left out: it may be a presigned URL.
+        tracing::debug!(id, %method, path = uri.path(), status = response.status().as_u16(), "S3 request");
+        response
+    }
+}
+
+fn refusal(error: S3Error) -> Response<Body> {
+    error.to_http_response().unwrap_or_else(|_| {
+        let mut response = Response::new(Body::empty());
+        *response.status_mut() = StatusCode::INTERNAL_SERVER_ERROR;
+        response
+    })
+}
+
+fn finish(response: &mut Response<Body>, id: &str) {
+    if response.status().as_u16() >= 400 {
+        rewrite(response, |xml| {
+            xml.replacen("</Error>", &format!("<RequestId>{id}</RequestId></Error>"), 1)
+        });
+    } else if response.extensions().get::<read::BareETag>().is_some() {
+        rewrite(response, |xml| {
+            xml.replacen("<ETag>\"", "<ETag>", 1).replacen("\"</ETag>", "</ETag>", 1)
+        });
+    }
+    let headers = response.headers_mut();
+    if let Ok(id) = HeaderValue::from_str(id) {
+        headers.insert("x-amz-request-id", id);
+    }
+    // Agents write these files. A browser may show one, but runs no script in it and gives it no origin.
+    headers.insert(header::CONTENT_SECURITY_POLICY, HeaderValue::from_static("sandbox"));
+    headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+}
+
+fn rewrite(response: &mut Response<Body>, change: impl FnOnce(&str) -> String) {
+    if let Some(xml) = response.body().bytes() {
+        *response.body_mut() = change(&String::from_utf8_lossy(&xml)).into();
+        response
+            .headers_mut()
+            .insert(header::CONTENT_TYPE, HeaderValue::from_static("application/xml"));
+    }
+}

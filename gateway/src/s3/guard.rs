@@ -1,0 +1,118 @@
+//! Checks on a request's head that s3s does not make. They run before it reads any of the body.
+
+use http::header::{AUTHORIZATION, CONTENT_LENGTH, CONTENT_TYPE, HeaderName, HeaderValue};
+use http::request::Parts;
+use http::{Method, Uri};
+use s3s::{S3Result, s3_error};
+
+use super::MAX_URL_LIFETIME;
+use super::headers::text;
+
+/// The most that one PUT may carry, as on AWS.
+pub(super) const MAX_PUT_BYTES: u64 = 5 << 30;
+
+/// The decoded parameters of a URI's query.
+pub(super) fn query(uri: &Uri) -> form_urlencoded::Parse<'_> {
+    form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes())
+}
+
+pub(super) fn check(head: &mut Parts) -> S3Result<()> {
+    let is_form = text(&head.headers, CONTENT_TYPE)
+        .is_some_and(|kind| kind.to_ascii_lowercase().contains("form-data"));
+    if head.method == Method::POST && is_form {
+        // s3s would hold the whole form in memory before it asks who sent it.
+        return Err(s3_error!(
+            NotImplemented,
+            "Uploads from HTML forms are not supported. Use a presigned PUT."
+        ));
+    }
+    let declared =
+        text(&head.headers, "x-amz-decoded-content-length").or(text(&head.headers, CONTENT_LENGTH));
+    if declared
+        .and_then(|length| length.parse::<u64>().ok())
+        .is_some_and(|length| length > MAX_PUT_BYTES)
+    {
+        return Err(too_large());
+    }
+    let parameter = |name: &str| {
+        query(&head.uri).find(|(key, _)| key == name).map(|(_, value)| value.into_owned())
+    };
+    let authorization = text(&head.headers, AUTHORIZATION);
+    if parameter("Signature").is_some()
+        || authorization.is_some_and(|value| !value.starts_with("AWS4-HMAC-SHA256 "))
+    {
+        return Err(s3_error!(
+            InvalidRequest,
+            "The authorization mechanism you have provided is not supported. Please use AWS4-HMAC-SHA256."
+        ));
+    }
+    if parameter("X-Amz-Signature").is_some() {
+        let lifetime = parameter("X-Amz-Expires").and_then(|seconds| seconds.parse::<u64>().ok());
+        if lifetime.is_none_or(|seconds| seconds > MAX_URL_LIFETIME.as_secs()) {
+            return Err(s3_error!(
+                AuthorizationQueryParametersError,
+                "X-Amz-Expires must be at most 604800 seconds."
+            ));
+        }
+        check_signed(head, &parameter("X-Amz-SignedHeaders").unwrap_or_default())?;
+        lift_parameters(head)
+    } else if let Some(authorization) = authorization {
+        let mut fields = authorization.split("SignedHeaders=").skip(1);
+        match (fields.next(), fields.next()) {
+            (Some(list), None) => check_signed(head, list.split(',').next().unwrap_or_default()),
+            _ => Err(s3_error!(
+                AuthorizationHeaderMalformed,
+                "The header must name SignedHeaders once."
+            )),
+        }
+    } else {
+        Err(anonymous())
+    }
+}
+
+pub(super) fn too_large() -> s3s::S3Error {
+    s3_error!(EntityTooLarge, "One request carries at most 5 GiB. Use a multipart upload.")
+}
+
+pub(super) fn anonymous() -> s3s::S3Error {
+    s3_error!(AccessDenied, "Every request must be signed. `ramet env` prints a key.")
+}
+
+/// Refuses a header that changes what a request does and that its signature does not cover.
+fn check_signed(head: &Parts, list: &str) -> S3Result<()> {
+    for (name, value) in &head.headers {
+        let name = name.as_str();
+        // The payload's hash is part of every signature, and adding one to a presigned request only adds a check.
+        let matters = name == "host" || name.starts_with("x-ramet-") || name.starts_with("x-amz-");
+        if !matters || name == "x-amz-content-sha256" {
+            continue;
+        }
+        // s3s leaves a value that is not UTF-8 out of what it verifies.
+        if !list.split(';').any(|signed| signed == name)
+            || str::from_utf8(value.as_bytes()).is_err()
+        {
+            return Err(s3_error!(
+                AccessDenied,
+                "The header {name} is in the request but is not signed."
+            ));
+        }
+    }
+    Ok(())
+}
+
+/// Some SDKs move `x-amz-*` headers into the query of a presigned URL, where they are signed but s3s overlooks them.
+fn lift_parameters(head: &mut Parts) -> S3Result<()> {
+    // A checksum there is that of an empty body, computed before the real one was known.
+    let is_header = |name: &str| name.starts_with("x-amz-") && !name.contains("checksum");
+    for (name, value) in query(&head.uri).filter(|(name, _)| is_header(name)) {
+        let header =
+            HeaderName::try_from(&*name).ok().zip(HeaderValue::from_bytes(value.as_bytes()).ok());
+        let (name, value) = header
+            .ok_or_else(|| s3_error!(InvalidArgument, "The parameter {name} is malformed."))?;
+        let _ = head
+            .headers
+            .try_insert(name, value)
+            .map_err(|_| s3_error!(InvalidArgument, "Too many parameters."))?;
+    }
+    Ok(())
+}
