@@ -7,6 +7,7 @@ mod depth;
 mod git;
 mod measure;
 mod report;
+mod s3;
 mod scale;
 
 use std::process::ExitCode;
@@ -20,6 +21,8 @@ const FAMILIES: &[Family] = &[
     ("scale", "ref commands, memory and start-up with 1,000,000 files", scale::run),
     ("depth", "reads at fork depth 1,000", depth::run),
     ("git", "git and tar on CPython's library", git::run),
+    ("s3", "s5cmd against the gateway and against MinIO", s3::run),
+    ("s3-memory", "the gateway's memory under a huge PUT and a crowd", s3::memory),
 ];
 
 fn main() -> ExitCode {

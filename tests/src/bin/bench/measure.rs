@@ -78,7 +78,12 @@ pub fn create_tree(ramet: &Ramet, volume: &str, files: usize) {
 
 /// The most memory that the daemon has held.
 pub fn peak_memory_bytes(ramet: &Ramet) -> u64 {
-    let status = std::fs::read_to_string(format!("/proc/{}/status", ramet.pid())).unwrap();
+    peak_memory_of(ramet.pid())
+}
+
+/// The most memory that a process has held.
+pub fn peak_memory_of(pid: u32) -> u64 {
+    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
     let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
     line.trim_end_matches("kB").trim().parse::<u64>().unwrap() << 10
 }

@@ -1,0 +1,163 @@
+//! The S3 gateway beside MinIO, on one disk and with one client. Both sync every PUT before they answer it.
+
+use std::io::Write;
+use std::net::TcpListener;
+use std::process::{Child, Command, Stdio};
+
+use ramet_tests::{Outcome, Ramet, eventually};
+
+use crate::measure::{medians, peak_memory_of, start, time};
+use crate::report::{Figure, Report, Target};
+
+const MIB: usize = 1 << 20;
+
+/// Ramet and MinIO, each with the bucket `bench`, under the same key.
+struct Servers {
+    minio: Child,
+    ramet: Ramet,
+    endpoints: [String; 2],
+    id: String,
+    secret: String,
+}
+
+impl Servers {
+    fn start() -> Self {
+        let ramet = start();
+        let env = ramet.json("env");
+        let [id, secret, endpoint] =
+            ["id", "secret", "endpoint"].map(|field| env[field].as_str().unwrap().to_owned());
+        let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
+        let mut minio = ramet.program("minio");
+        minio.args(["server", "--quiet", "--address", &address]).arg(ramet.dir().join("minio"));
+        minio.envs([
+            ("MINIO_UPDATE", "off"),
+            ("MINIO_BROWSER", "off"),
+            ("MINIO_CALLHOME_ENABLE", "off"),
+        ]);
+        minio
+            .env("MINIO_ROOT_USER", &id)
+            .env("MINIO_ROOT_PASSWORD", &secret)
+            .env("HOME", ramet.dir());
+        let minio = minio
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .spawn()
+            .expect("minio: see tests/bench");
+        ramet.sandbox().adopt(minio.id());
+        let servers =
+            Self { minio, ramet, endpoints: [endpoint, format!("http://{address}")], id, secret };
+        for server in 0..2 {
+            eventually("the bucket is made", || {
+                Outcome::of(&mut servers.s5cmd(server, "mb s3://bench")).status == 0
+            });
+        }
+        servers
+    }
+
+    fn s5cmd(&self, server: usize, arguments: &str) -> Command {
+        let mut command = self.ramet.program("s5cmd");
+        command.env("AWS_ACCESS_KEY_ID", &self.id).env("AWS_SECRET_ACCESS_KEY", &self.secret);
+        command
+            .env("AWS_REGION", "us-east-1")
+            .env("AWS_EC2_METADATA_DISABLED", "true")
+            .env_remove("AWS_PROFILE");
+        command
+            .args(["--log", "error", "--endpoint-url", &self.endpoints[server]])
+            .args(arguments.split(' '));
+        command
+    }
+
+    /// Fills the local folder `name` with random files.
+    fn make_files(&self, name: &str, count: usize, length: usize) {
+        std::fs::create_dir(self.ramet.dir().join(name)).unwrap();
+        let (mut random, mut bytes) = (fastrand::Rng::with_seed(1), vec![0; length]);
+        for number in 0..count {
+            random.fill(&mut bytes);
+            std::fs::write(self.ramet.dir().join(format!("{name}/{number:05}")), &bytes).unwrap();
+        }
+    }
+
+    /// The median times to send the folder `name` to each server, and then to fetch it back intact.
+    fn transfer(&self, name: &str, rounds: usize) -> [[std::time::Duration; 2]; 2] {
+        let run = |server, arguments: String| {
+            self.ramet.sh("", "sync -f .");
+            time(|| Outcome::of(&mut self.s5cmd(server, &arguments)).ok())
+        };
+        let up = medians(rounds, |server, round| {
+            run(server, format!("cp {name}/ s3://bench/{name}-{round}/"))
+        });
+        let down = medians(rounds, |server, round| {
+            let back = format!("{name}-back-{server}-{round}");
+            let took = run(server, format!("cp s3://bench/{name}-{round}/* {back}/"));
+            self.ramet.sh("", &format!("diff -r {name} {back}"));
+            took
+        });
+        [up, down]
+    }
+
+    fn report_memory(&self, report: &mut Report, what: &str) {
+        let [ours, theirs] =
+            [self.ramet.pid(), self.minio.id()].map(|pid| Figure::bytes(peak_memory_of(pid)));
+        report.row(what, ours, "MinIO", theirs, Target::AtMost(Figure::bytes(256 << 20)));
+    }
+}
+
+impl Drop for Servers {
+    fn drop(&mut self) {
+        let _ = self.minio.kill();
+        let _ = self.minio.wait();
+    }
+}
+
+pub fn run(report: &mut Report) {
+    let servers = Servers::start();
+    let loads = [
+        ("small", "5,000 objects of 4 KiB", 5000, 4096, [0.4, 0.66]),
+        ("large", "512 MiB", 1, 512 * MIB, [1.0, 1.0]),
+    ];
+    for (name, what, count, length, targets) in loads {
+        servers.make_files(name, count, length);
+        for (([ours, theirs], way), target) in
+            servers.transfer(name, 3).into_iter().zip(["up", "down"]).zip(targets)
+        {
+            report.row(
+                &format!("s5cmd, {what} {way}"),
+                ours,
+                "MinIO",
+                theirs,
+                Target::Ratio(target),
+            );
+        }
+    }
+}
+
+pub fn memory(report: &mut Report) {
+    let servers = Servers::start();
+    let mut piece = vec![0; MIB];
+    fastrand::Rng::with_seed(1).fill(&mut piece);
+    for endpoint in &servers.endpoints {
+        let mut curl = servers.ramet.program("curl");
+        curl.args(["-fsS", "--noproxy", "*", "--aws-sigv4", "aws:amz:us-east-1:s3", "-T", "-"]);
+        curl.args(["-H", "Content-Length: 5368709120", "-H", "Transfer-Encoding:"]);
+        curl.args([
+            "-H",
+            "x-amz-content-sha256: UNSIGNED-PAYLOAD",
+            "--user",
+            &format!("{}:{}", servers.id, servers.secret),
+        ]);
+        let mut curl =
+            curl.arg(format!("{endpoint}/bench/huge")).stdin(Stdio::piped()).spawn().unwrap();
+        let mut input = curl.stdin.take().unwrap();
+        (0..5 << 10).for_each(|_| input.write_all(&piece).unwrap());
+        drop(input);
+        assert!(curl.wait().unwrap().success());
+    }
+    servers.report_memory(report, "peak memory, one PUT of 5 GiB");
+    drop(servers);
+
+    // s5cmd moves 256 objects at once.
+    let servers = Servers::start();
+    servers.make_files("crowd", 512, 2 * MIB);
+    servers.transfer("crowd", 1);
+    servers.report_memory(report, "peak memory, 256 clients up and down");
+}
