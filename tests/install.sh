@@ -2,7 +2,7 @@
 # What does not come from apt goes under target/tools, which is put on the PATH.
 
 tools=$PWD/target/tools
-export PATH=$tools/python/bin:$tools/conda/bin:$PATH
+export PATH=$tools/python/bin:$tools/conda/bin:$tools/cargo/bin:$PATH
 
 have() { command -v "$1" >/dev/null; }
 
@@ -28,6 +28,14 @@ install_python() {
 pip_install() {
     [ -x "$tools/python/bin/pip" ] || /usr/bin/python3 -m venv "$tools/python"
     "$tools/python/bin/pip" install --quiet --disable-pip-version-check "$@"
+}
+
+# Each argument is NAME@VERSION, of a crate whose program has the same name.
+cargo_install() {
+    local crate
+    for crate; do
+        have "${crate%@*}" || cargo install --quiet --root "$tools/cargo" "$crate"
+    done
 }
 
 conda_install() {

@@ -4,6 +4,7 @@
 
 mod api;
 mod bad_input;
+mod conformance;
 mod daemon;
 mod import;
 mod mounts;
@@ -11,3 +12,4 @@ mod posix;
 mod refs;
 mod rollback;
 mod toolchains;
+mod views;
