@@ -61,7 +61,7 @@ impl Store {
             |shared| &shared.wake_syncer,
             SYNC_PERIOD,
             |volume, _| {
-                volume.nodes.log.attest()?;
+                volume.attest()?;
                 volume.sync().map(|()| true)
             },
         )?;

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use foldhash::quality::FixedState;
 use parking_lot::RwLock;
-use quick_cache::Weighter;
 use quick_cache::sync::Cache;
+use quick_cache::{OptionsBuilder, Weighter};
 
 use super::link::{Cell, Child, Counted, Link, NodeRef, Place, StoredRoot};
 use super::node::Node;
@@ -24,15 +25,21 @@ impl Weighter<Address, Arc<Node>> for ByMemory {
 }
 
 /// Written nodes by address. Addresses are never reused, so volumes share it and nothing goes stale.
-pub(crate) struct NodeCache(Cache<Address, Arc<Node>, ByMemory>);
+///
+/// No client picks an address, so the hash needs no secret. With that and the number of shards
+/// fixed, what is evicted depends on the calls alone, and a simulation replays on any machine.
+pub(crate) struct NodeCache(Cache<Address, Arc<Node>, ByMemory, FixedState>);
 
 impl NodeCache {
     pub fn new(bytes: u64) -> Self {
-        Self(Cache::with_weighter(
-            usize::try_from(bytes / 4096).unwrap_or(0).max(16),
-            bytes,
-            ByMemory,
-        ))
+        let items = usize::try_from(bytes / 4096).unwrap_or(0).max(16);
+        let options = OptionsBuilder::new()
+            .shards(32)
+            .estimated_items_capacity(items)
+            .weight_capacity(bytes)
+            .build();
+        let options = options.expect("the capacity is set");
+        Self(Cache::with_options(options, ByMemory, FixedState::default(), Default::default()))
     }
 }
 

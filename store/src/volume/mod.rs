@@ -80,6 +80,12 @@ impl Volume {
         self.nodes.log.sync()
     }
 
+    /// On an idle volume, writes down that its last changes were synced, so that damage to them is
+    /// never taken for a torn write. The next sync makes that durable.
+    pub fn attest(&self) -> Result<()> {
+        self.nodes.log.attest()
+    }
+
     /// The bytes appended to the log since the volume was opened.
     pub fn log_bytes(&self) -> u64 {
         self.nodes.log.progress().appended_bytes

@@ -1,0 +1,45 @@
+//! The simulator, on enough seeds for a few thousand crashes.
+
+use std::ops::Range;
+
+use ramet_sim::{Tally, run};
+
+fn survive(seeds: Range<u64>) {
+    let mut tally = Tally::default();
+    seeds.for_each(|seed| {
+        tally.absorb(&run(seed, None).unwrap_or_else(|failure| panic!("{failure}")))
+    });
+    println!("{tally}");
+    assert!(tally.get("crashes") >= 1000);
+    for rare in [
+        "crashes during recovery",
+        "recoveries that lost unsynced work",
+        "faults that struck: Sync",
+        "gcs held between marking and freeing",
+        "operations that failed with no_space",
+    ] {
+        assert!(tally.get(rare) > 0, "the workload no longer reaches: {rare}");
+    }
+}
+
+#[test]
+fn a_thousand_crashes_lose_nothing() {
+    survive(0..50);
+}
+
+#[test]
+fn another_thousand_crashes_lose_nothing() {
+    survive(50..100);
+}
+
+#[test]
+fn a_seed_replays_step_for_step() {
+    for seed in 0..3 {
+        let trace = || {
+            let mut lines = Vec::new();
+            run(seed, Some(&mut |line| lines.push(line.to_string()))).unwrap();
+            lines
+        };
+        assert_eq!(trace(), trace());
+    }
+}
