@@ -10,6 +10,10 @@ use crate::error::{Doing, Error, Result};
 
 const SOCKET: &str = "api.sock";
 
+/// The way out of any fault of a store's directory.
+pub const ELSEWHERE: &str =
+    "with --store or RAMET_STORE, give a store or a new directory that you can write";
+
 /// A Unix socket's address holds this many bytes.
 const MAX_SOCKET_PATH: usize = 107;
 
@@ -26,6 +30,10 @@ impl StoreDir {
                     .hint("pass --store DIR, or set RAMET_STORE")
             });
         };
+        if path.as_os_str().is_empty() {
+            return Err(Error::misuse("--store or RAMET_STORE is empty")
+                .hint("name a directory, or unset it for the default store"));
+        }
         Ok(Self(std::path::absolute(path).doing("find the store")?.components().collect()))
     }
 
@@ -42,9 +50,22 @@ impl StoreDir {
     /// Makes the directory, for its owner alone, if it is missing.
     pub fn create(&self) -> Result<()> {
         let made = DirBuilder::new().recursive(true).mode(0o700).create(&self.0);
-        made.doing(format_args!("make the store {}", self.0.display())).map_err(|error| {
-            error.hint("choose a directory that you can write, with --store or RAMET_STORE")
-        })
+        made.doing(format_args!("make the store {}", self.0.display()))
+            .map_err(|error| error.hint(ELSEWHERE))?;
+        self.refuse_foreign_files()
+    }
+
+    /// A mistyped `--store` must not scatter a store among somebody's files.
+    pub fn refuse_foreign_files(&self) -> Result<()> {
+        let has_files = std::fs::read_dir(&self.0)
+            .is_ok_and(|entries| entries.flatten().any(|entry| entry.file_name() != "lost+found"));
+        // Looked for afterwards, since another command may be making the store just now.
+        let first_made = [self.log(), self.0.join("volumes"), self.0.join("format")];
+        if !has_files || first_made.iter().any(|path| path.exists()) {
+            return Ok(());
+        }
+        let why = format!("{} is not a store, and holds other files", self.0.display());
+        Err(Error::new("refused", why).hint(ELSEWHERE))
     }
 
     pub fn socket(&self) -> PathBuf {

@@ -47,11 +47,9 @@ impl Error {
     pub fn hint(&self) -> Option<String> {
         Some(match self {
             Self::BadName { suggestion, .. } => format!("{suggestion} would do"),
-            Self::NoVolume(name) => {
-                format!("`ramet list` shows the volumes; `ramet create {name}` makes one")
-            }
+            Self::NoVolume(_) => "`ramet list` shows the volumes; `ramet create` makes one".into(),
             Self::NoRef { volume, .. } => format!("`ramet list {volume}` shows its refs"),
-            Self::NameInUse(name) => format!("choose another name, or `ramet delete {name}` first"),
+            Self::NameInUse(_) => "choose another name; `ramet list` shows those in use".into(),
             Self::ReadOnly(name) => format!("`ramet branch {name} NAME` makes a writable fork"),
             Self::Refused { hint, .. } => hint.clone(),
             Self::NoSpace => "delete files or refs and run `ramet gc`, or make room there".into(),

@@ -12,7 +12,7 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use crate::error::{Doing, Error, Failure, Result};
-use crate::store_dir::StoreDir;
+use crate::store_dir::{ELSEWHERE, StoreDir};
 
 /// The hidden flag of `serve` by which a daemon knows that a command waits for it.
 pub const READY_FLAG: &str = "report-ready";
@@ -34,11 +34,7 @@ pub fn connect(store: &StoreDir) -> Result<Option<UnixStream>> {
         result => result
             .map(Some)
             .doing(format_args!("reach the daemon at {}", store.socket().display()))
-            .map_err(|error| {
-                error.hint(
-                    "a store is a directory that one user owns: check --store and RAMET_STORE",
-                )
-            }),
+            .map_err(|error| error.hint(ELSEWHERE)),
     }
 }
 

@@ -11,7 +11,7 @@ use crate::api::OTHER_VERSION_HINT;
 use crate::api::status::Status;
 use crate::error::{Doing, Error, Result};
 use crate::output::printable;
-use crate::store_dir::StoreDir;
+use crate::store_dir::{ELSEWHERE, StoreDir};
 use crate::units;
 
 /// With less than this free, writes are about to fail.
@@ -69,15 +69,13 @@ impl Doctor {
 }
 
 fn check_store(store: &StoreDir) -> Result<String> {
+    store.refuse_foreign_files()?;
     let path = store.path();
     let existing = path.ancestors().find(|ancestor| ancestor.exists()).unwrap_or(path);
     // The trailing `.` makes a file fail as "not a directory".
     let space = access(existing.join("."), Access::WRITE_OK)
         .and_then(|()| statvfs(existing))
-        .map_err(|errno| {
-            Error::from(io::Error::from(errno))
-                .hint("choose a directory that you can write, with --store or RAMET_STORE")
-        });
+        .map_err(|errno| Error::from(io::Error::from(errno)).hint(ELSEWHERE));
     let space = space.doing(format_args!("write in {}", existing.display()))?;
     let free = space.f_bavail.saturating_mul(space.f_frsize);
     let state = if existing == path { "" } else { " (made on first use)" };

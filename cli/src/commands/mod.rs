@@ -10,11 +10,12 @@ mod mounts;
 mod refs;
 
 use std::error::Error as _;
+use std::ffi::OsString;
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::Path;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use serde::Serialize;
 
 use crate::client::Client;
@@ -35,7 +36,7 @@ struct Cli {
         value_name = "DIR",
         display_order = 100
     )]
-    store: Option<PathBuf>,
+    store: Option<OsString>,
     /// Print JSON, for programs
     #[arg(long, global = true, display_order = 101)]
     json: bool,
@@ -133,7 +134,7 @@ impl Context {
 pub fn main() -> ExitCode {
     let (json, outcome) = match Cli::try_parse() {
         Ok(Cli { store, json, command }) => {
-            let store = StoreDir::locate(store.as_deref());
+            let store = StoreDir::locate(store.as_deref().map(Path::new));
             (
                 json,
                 store.and_then(|store| command.run(&Context { client: Client::new(store), json })),
@@ -161,6 +162,11 @@ fn usage_error(error: &clap::Error, json: bool) -> Error {
         Some(ours) => ours.clone(),
         None if json && error.use_stderr() => {
             Error::misuse(error.to_string().trim_start_matches("error: ").trim_end())
+        }
+        // With RAMET_STORE set, clap does not take a bare `ramet` for a plea for help.
+        None if std::env::args_os().len() == 1 => {
+            let _ = Cli::command().print_help();
+            Error::silent(2)
         }
         None => error.exit(),
     }

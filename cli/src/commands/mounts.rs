@@ -14,16 +14,18 @@ use crate::error::{Doing, Result};
 use crate::output::printable;
 
 #[derive(Args)]
-#[command(allow_missing_positional = true)]
+#[command(override_usage = "ramet mount [OPTIONS] <VOLUME[/REF]> <DIR>\n       \
+    ramet mount [OPTIONS] --all <DIR>")]
 pub struct Mount {
     /// The ref to show; a checkpoint is read-only
     #[arg(value_name = "VOLUME[/REF]", required_unless_present = "all")]
     address: Option<Address>,
     /// An empty directory, made if it is missing
-    dir: PathBuf,
-    /// Show the whole store instead, as DIR/VOLUME/REF
-    #[arg(long, conflicts_with = "address")]
-    all: bool,
+    #[arg(required_unless_present = "all")]
+    dir: Option<PathBuf>,
+    /// Show the whole store here instead, as DIR/VOLUME/REF
+    #[arg(long, value_name = "DIR", conflicts_with = "address")]
+    all: Option<PathBuf>,
     /// Refuse every write
     #[arg(long)]
     read_only: bool,
@@ -31,9 +33,9 @@ pub struct Mount {
 
 impl Mount {
     pub fn run(self, context: &Context) -> Result<()> {
+        let path = absolute(&self.dir.or(self.all).unwrap_or_default())?;
         let address = self.address.as_ref().map(Address::to_string);
-        let request =
-            MountRequest { path: absolute(&self.dir)?, address, read_only: self.read_only };
+        let request = MountRequest { path, address, read_only: self.read_only };
         let mount: MountView = context.client.post("/v1/mounts", &request)?;
         context.print(&mount, |out| writeln!(out, "mounted {}", printable(&describe(&mount))))
     }

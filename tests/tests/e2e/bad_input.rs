@@ -96,6 +96,15 @@ fn a_store_of_an_unknown_version_is_refused_and_left_alone() {
 }
 
 #[test]
+fn a_store_is_not_made_among_other_files() {
+    let ramet = Ramet::unstarted();
+    ramet.sh("", "mkdir store && touch store/notes");
+    ramet.run("list").says(1, &["holds other files", "hint: "]);
+    ramet.try_sh("", "RAMET_STORE= ramet list").says(2, &["is empty"]);
+    assert_eq!(ramet.sh("", "ls store"), "notes\n");
+}
+
+#[test]
 fn a_store_that_is_a_file_is_refused() {
     let ramet = Ramet::unstarted();
     fs::write(ramet.store(), "notes").unwrap();

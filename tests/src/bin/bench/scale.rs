@@ -32,7 +32,7 @@ pub fn run(report: &mut Report) {
     first_read(report, &stores, "SIGKILL", Ramet::kill);
     for (ramet, files) in [(large, MANY), (small, 10)] {
         assert_eq!(
-            ramet.sh(ramet.path("app/main"), "find . -type f -size 1 | wc -l").trim(),
+            ramet.sh(ramet.path("app/main"), "find . -name 'file-*' -size 1 | wc -l").trim(),
             files.to_string()
         );
     }
