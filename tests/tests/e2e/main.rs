@@ -11,5 +11,6 @@ mod mounts;
 mod posix;
 mod refs;
 mod rollback;
+mod story;
 mod toolchains;
 mod views;
