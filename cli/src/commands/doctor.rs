@@ -96,6 +96,9 @@ fn check_daemon(status: Status) -> Vec<Check> {
             .hint(OTHER_VERSION_HINT))
     };
     let mut checks = vec![Check::new("daemon", daemon)];
+    let detail = status.s3.to_string();
+    let hint = status.s3.problem.as_ref().and_then(|problem| problem.hint.clone());
+    checks.push(Check { name: "s3", ok: status.s3.problem.is_none(), detail, hint });
     for mount in status.mounts {
         let detail = super::mounts::describe(&mount);
         let hint = mount.problem.as_ref().and_then(|problem| problem.hint.clone());
