@@ -64,6 +64,7 @@ pub fn as_ordinary_user(test: &str, body: impl FnOnce()) {
         .env_clear();
     again.env("PATH", format!("{}/bin:/usr/local/bin:/usr/bin:/bin", lent.display()));
     again.env("HOME", &home).env("TMPDIR", &home).env("RAMET_BINARY", lent.join("ramet"));
+    again.envs(std::env::var("RAMET_SOAK_SECONDS").map(|seconds| ("RAMET_SOAK_SECONDS", seconds)));
     let output = Outcome::of(&mut again).ok();
     assert!(output.contains("1 passed"), "{name} did not run:\n{output}");
 }

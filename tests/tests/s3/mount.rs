@@ -62,9 +62,14 @@ fn of_conditional_puts_and_an_exclusive_create_exactly_one_wins() {
     }
 }
 
+ramet_tests::for_each_user! {
+    fn eight_readers_never_hang_or_go_back_while_puts_replace_their_file() {
+        race_readers_against_puts();
+    }
+}
+
 /// Runs for 5 seconds, or for `$RAMET_SOAK_SECONDS`.
-#[test]
-fn eight_readers_never_hang_or_go_back_while_puts_replace_their_file() {
+fn race_readers_against_puts() {
     let (ramet, s3) = start();
     let seconds = std::env::var("RAMET_SOAK_SECONDS").map_or(5, |seconds| seconds.parse().unwrap());
     let content = |version: u64| {
