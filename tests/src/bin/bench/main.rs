@@ -6,6 +6,8 @@
 mod depth;
 mod git;
 mod measure;
+mod record;
+mod refs;
 mod report;
 mod s3;
 mod scale;
@@ -19,6 +21,7 @@ type Family = (&'static str, &'static str, fn(&mut Report));
 
 const FAMILIES: &[Family] = &[
     ("scale", "ref commands, memory and start-up with 1,000,000 files", scale::run),
+    ("refs", "many forks at once, and lists of 10,000 refs", refs::run),
     ("depth", "reads at fork depth 1,000", depth::run),
     ("git", "git and tar on CPython's library", git::run),
     ("s3", "s5cmd against the gateway and against MinIO", s3::run),
@@ -26,18 +29,27 @@ const FAMILIES: &[Family] = &[
 ];
 
 fn main() -> ExitCode {
-    let wanted: Vec<String> = std::env::args().skip(1).collect();
+    let mut wanted: Vec<String> = std::env::args().skip(1).collect();
+    let is_recorded = wanted.extract_if(.., |argument| argument == "--record").count() > 0;
     if wanted.iter().any(|name| FAMILIES.iter().all(|family| family.0 != name)) {
-        println!("usage: tests/bench [FAMILY]...");
-        FAMILIES.iter().for_each(|(name, about, _)| println!("  {name:<10}{about}"));
+        println!("usage: tests/bench [--record] [FAMILY]...");
+        FAMILIES.iter().for_each(|(name, about, _)| println!("  {name:<12}{about}"));
         return ExitCode::from(if wanted == ["--list"] { 0 } else { 2 });
     }
-    let mut report = Report::default();
+    let mut missed = Vec::new();
     for (name, about, run) in FAMILIES {
         if wanted.is_empty() || wanted.iter().any(|chosen| chosen == name) {
-            report.heading(&format!("{name}: {about}"));
+            let mut report = Report::new(&format!("{name}: {about}"));
             run(&mut report);
+            if is_recorded {
+                record::write(name, about, &report.rows);
+            }
+            missed.extend(report.rows.into_iter().filter(|row| !row.is_met()).map(|row| row.what));
         }
     }
-    report.finish()
+    if missed.is_empty() {
+        return ExitCode::SUCCESS;
+    }
+    println!("\nmissed: {}", missed.join("; "));
+    ExitCode::FAILURE
 }

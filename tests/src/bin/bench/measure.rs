@@ -26,12 +26,20 @@ pub fn time_command(ramet: &Ramet, arguments: impl Arguments) -> Duration {
     time(|| assert!(command.status().unwrap().success(), "{command:?}"))
 }
 
+/// The time of several rounds.
+#[derive(Clone, Copy)]
+pub struct Timing {
+    pub median: Duration,
+    /// Half the distance between the quartiles, as a part of the median.
+    pub spread: Option<f64>,
+}
+
 /// The median of each of `N` contestants. `run` is given the contestant and the round; they take turns, so that
 /// noise falls on all alike.
 pub fn medians<const N: usize>(
     rounds: usize,
     mut run: impl FnMut(usize, usize) -> Duration,
-) -> [Duration; N] {
+) -> [Timing; N] {
     let mut times = [(); N].map(|()| Vec::new());
     for round in 0..rounds {
         for turn in 0..N {
@@ -41,7 +49,8 @@ pub fn medians<const N: usize>(
     }
     times.map(|mut times| {
         times.sort();
-        times[times.len() / 2]
+        let [low, median, high] = [1, 2, 3].map(|quarter| times[times.len() * quarter / 4]);
+        Timing { median, spread: (rounds > 1).then(|| (high - low).div_duration_f64(median) / 2.0) }
     })
 }
 

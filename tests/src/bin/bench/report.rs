@@ -1,8 +1,9 @@
 //! Prints each figure with its peer, their ratio and the target.
 
 use std::fmt;
-use std::process::ExitCode;
 use std::time::Duration;
+
+use crate::measure::Timing;
 
 /// A measured amount.
 #[derive(Clone, Copy)]
@@ -16,7 +17,7 @@ impl Figure {
         Self::Bytes(count as f64)
     }
 
-    fn value(self) -> f64 {
+    pub fn value(self) -> f64 {
         let (Self::Seconds(value) | Self::Bytes(value)) = self;
         value
     }
@@ -55,51 +56,104 @@ pub enum Target {
     AtMost(Figure),
 }
 
-#[derive(Default)]
+/// A figure, and how far its rounds lay apart if it had several.
+#[derive(Clone, Copy)]
+pub struct Reading {
+    figure: Figure,
+    spread: Option<f64>,
+}
+
+impl<T: Into<Figure>> From<T> for Reading {
+    fn from(figure: T) -> Self {
+        Self { figure: figure.into(), spread: None }
+    }
+}
+
+impl From<Timing> for Reading {
+    fn from(timing: Timing) -> Self {
+        Self { figure: timing.median.into(), spread: timing.spread }
+    }
+}
+
+impl fmt::Display for Reading {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.spread {
+            Some(spread) => f.pad(&format!("{} ±{:.0}%", self.figure, spread * 100.0)),
+            None => self.figure.fmt(f),
+        }
+    }
+}
+
+/// One comparison.
+pub struct Row {
+    pub what: String,
+    pub ours: Reading,
+    pub peer: String,
+    pub theirs: Reading,
+    target: Target,
+}
+
+impl Row {
+    pub fn ratio(&self) -> f64 {
+        self.ours.figure.value() / self.theirs.figure.value()
+    }
+
+    /// The ratio, to two digits where it is small.
+    pub fn ratio_text(&self) -> String {
+        let ratio = self.ratio();
+        let decimals = [0.001, 0.01, 0.1].iter().filter(|bound| ratio < **bound).count() + 2;
+        format!("{ratio:.decimals$}")
+    }
+
+    pub fn is_met(&self) -> bool {
+        match self.target {
+            Target::None => true,
+            Target::Ratio(limit) => self.ratio() <= limit,
+            Target::AtMost(limit) => self.ours.figure.value() <= limit.value(),
+        }
+    }
+
+    /// The target, and whether it was missed.
+    pub fn verdict(&self) -> String {
+        let missed = if self.is_met() { "" } else { ": MISSED" };
+        match self.target {
+            Target::None => String::new(),
+            Target::Ratio(limit) => format!("ratio ≤ {limit}{missed}"),
+            Target::AtMost(limit) => format!("≤ {limit}{missed}"),
+        }
+    }
+}
+
+/// The rows of one family, printed as they come.
 pub struct Report {
-    missed: Vec<String>,
+    pub rows: Vec<Row>,
 }
 
 impl Report {
-    pub fn heading(&self, text: &str) {
-        println!(
-            "\n{text}\n  {:<46}{:>10}   {:<34}{:>10}{:>9}   target",
-            "", "figure", "peer", "", "ratio"
-        );
+    pub fn new(heading: &str) -> Self {
+        println!("\n{heading}");
+        print_line(["", "figure", "peer", "", "ratio", "target"]);
+        Self { rows: Vec::new() }
     }
 
     /// One row. Less is better in every figure, so give a rate as the time for a fixed amount of work.
     pub fn row(
         &mut self,
         what: &str,
-        ours: impl Into<Figure>,
+        ours: impl Into<Reading>,
         peer: &str,
-        theirs: impl Into<Figure>,
+        theirs: impl Into<Reading>,
         target: Target,
     ) {
         let (ours, theirs) = (ours.into(), theirs.into());
-        let ratio = ours.value() / theirs.value();
-        let (goal, met) = match target {
-            Target::None => (String::new(), true),
-            Target::Ratio(limit) => (format!("ratio ≤ {limit}"), ratio <= limit),
-            Target::AtMost(limit) => (format!("≤ {limit}"), ours.value() <= limit.value()),
-        };
-        let verdict = if met { "" } else { "  MISSED" };
-        let line = format!(
-            "  {what:<46}{ours:>10}   {peer:<34}{theirs:>10}{ratio:>9.2}   {goal}{verdict}"
-        );
-        println!("{}", line.trim_end());
-        if !met {
-            self.missed.push(what.to_owned());
-        }
+        let row = Row { what: what.to_owned(), ours, peer: peer.to_owned(), theirs, target };
+        let (ours, theirs) = (ours.to_string(), theirs.to_string());
+        print_line([what, &ours, peer, &theirs, &row.ratio_text(), &row.verdict()]);
+        self.rows.push(row);
     }
+}
 
-    /// Fails if a target was missed.
-    pub fn finish(self) -> ExitCode {
-        if self.missed.is_empty() {
-            return ExitCode::SUCCESS;
-        }
-        println!("\nmissed: {}", self.missed.join("; "));
-        ExitCode::FAILURE
-    }
+fn print_line([what, ours, peer, theirs, ratio, verdict]: [&str; 6]) {
+    let line = format!("  {what:<46}{ours:>14}   {peer:<32}{theirs:>14}{ratio:>9}   {verdict}");
+    println!("{}", line.trim_end());
 }

@@ -6,7 +6,7 @@ use std::process::{Child, Command, Stdio};
 
 use ramet_tests::{Outcome, Ramet, eventually};
 
-use crate::measure::{medians, peak_memory_of, start, time};
+use crate::measure::{Timing, medians, peak_memory_of, start, time};
 use crate::report::{Figure, Report, Target};
 
 const MIB: usize = 1 << 20;
@@ -78,7 +78,7 @@ impl Servers {
     }
 
     /// The median times to send the folder `name` to each server, and then to fetch it back intact.
-    fn transfer(&self, name: &str, rounds: usize) -> [[std::time::Duration; 2]; 2] {
+    fn transfer(&self, name: &str, rounds: usize) -> [[Timing; 2]; 2] {
         let run = |server, arguments: String| {
             self.ramet.sh("", "sync -f .");
             time(|| Outcome::of(&mut self.s5cmd(server, &arguments)).ok())
