@@ -134,7 +134,8 @@ impl Run<'_> {
             let real =
                 process.workspaces.store().volume(volume).map_err(|error| error.to_string())?;
             let (stored, refs) = (real.stored_bytes(), real.refs().len());
-            if refs > 1 || stored > EMPTY_VOLUME_BYTES + u64::from(self.machine.tuning.growth_bytes) {
+            if refs > 1 || stored > EMPTY_VOLUME_BYTES + u64::from(self.machine.tuning.growth_bytes)
+            {
                 return Err(format!("emptied, {volume} keeps {refs} refs and {stored} bytes"));
             }
         }
