@@ -5,6 +5,7 @@
 //! a guest) goes through these, so the doors cannot disagree.
 
 pub mod bucket;
+pub mod disk;
 mod edit;
 mod error;
 mod files;

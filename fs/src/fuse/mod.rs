@@ -36,7 +36,7 @@ pub enum Scope {
 }
 
 /// How a mount shows it.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default)]
 pub struct Options {
     /// Refuses every change. A checkpoint does so anyway.
     pub read_only: bool,
@@ -46,6 +46,8 @@ pub struct Options {
     pub owner: Option<(u32, u32)>,
     /// What [`Mount::save`] returned, to take over a kernel that already has the ref mounted.
     pub resume: Option<Vec<u8>>,
+    /// For a kernel behind a relay: waits, briefly, until it has taken the notices that were written so far.
+    pub await_notices: Option<Arc<dyn Fn() + Send + Sync>>,
 }
 
 /// A running mount. Dropping it unmounts; files that are open stay usable until they are closed.
@@ -160,10 +162,11 @@ impl Mount {
             can_write_directly: false,
         };
         let session = connect(adapter).and_then(Session::spawn).inspect_err(|_| view.close())?;
+        let await_notices = options.await_notices.clone();
         let (notified, kernel) = (view.clone(), session.notifier());
         std::thread::Builder::new()
             .name("ramet-notify".into())
-            .spawn(move || notifier::run(&notified, &kernel))?;
+            .spawn(move || notifier::run(&notified, &kernel, await_notices.as_deref()))?;
         Ok(Self { view, session: Some(session), place: None })
     }
 
@@ -185,6 +188,12 @@ impl Mount {
     /// What the kernel holds of a mount of one ref, for [`Options::resume`].
     pub fn save(&self) -> Vec<u8> {
         self.view.save()
+    }
+
+    /// A digest of the files that the kernel holds, as they are in `tree`. While it stays the same,
+    /// all that the kernel has cached is true.
+    pub fn fingerprint(&self, tree: &crate::Tree) -> Result<u128> {
+        self.view.fingerprint(tree)
     }
 }
 

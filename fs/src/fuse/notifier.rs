@@ -17,7 +17,11 @@ const ECHO_DELAY: Duration = Duration::from_millis(250);
 const BATCH: usize = 256;
 
 /// Runs until the view closes.
-pub(super) fn run(view: &View, kernel: &Notifier) {
+pub(super) fn run(
+    view: &View,
+    kernel: &Notifier,
+    await_notices: Option<&(dyn Fn() + Send + Sync)>,
+) {
     let mut echoes = VecDeque::<(Instant, Vec<Notice>)>::new();
     while let Some(notices) = view.notices.take(echoes.front().map(|(due, _)| *due)) {
         for batch in notices.chunks(BATCH) {
@@ -28,6 +32,9 @@ pub(super) fn run(view: &View, kernel: &Notifier) {
                 .partition(|notice| matches!(notice, Notice::Entry(..) | Notice::Unlinked(..)));
             let echo =
                 names.into_iter().chain(others).filter_map(|notice| send(kernel, notice)).collect();
+            if let Some(await_notices) = await_notices {
+                await_notices();
+            }
             view.notices.delivered(batch.len());
             echoes.push_back((Instant::now() + ECHO_DELAY, echo));
         }

@@ -119,6 +119,17 @@ impl View {
         self.node(NodeId::ROOT).ok().and_then(save).unwrap_or_default()
     }
 
+    /// Sums a hash of each inode that the kernel holds. A change of a name shows in its directory's.
+    pub fn fingerprint(&self, tree: &Tree) -> Result<u128> {
+        let files = self.node(NodeId::ROOT)?.files;
+        let held = files.holds().lock().viewer(self.actor).map(|viewer| viewer.held());
+        held.into_iter().flatten().try_fold(0u128, |sum, ino| {
+            let inode = tree.find_inode(ino)?.map(|inode| inode.encode()).unwrap_or_default();
+            let hash = blake3::hash(&[&ino.0.to_le_bytes()[..], &inode].concat());
+            Ok(sum.wrapping_add(u128::from_le_bytes(std::array::from_fn(|at| hash.as_bytes()[at]))))
+        })
+    }
+
     /// Whether a node is a listing of volumes or refs.
     pub fn is_listing(&self, id: NodeId) -> bool {
         self.is_store && halves(id.0).0 == 0

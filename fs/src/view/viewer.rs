@@ -89,6 +89,10 @@ impl Viewer {
         self.held.is_empty()
     }
 
+    pub(super) fn held(&self) -> Vec<Ino> {
+        self.held.keys().copied().collect()
+    }
+
     pub fn knows(&self, ino: Ino) -> bool {
         self.held.contains_key(&ino)
     }
@@ -157,7 +161,7 @@ impl Viewer {
     }
 
     pub fn void_all(&mut self) {
-        let all: Vec<Ino> = self.held.keys().copied().collect();
+        let all = self.held();
         self.announce(&all.iter().map(|ino| Change::Data(*ino, 0..u64::MAX)).collect::<Vec<_>>());
         all.into_iter().for_each(|ino| self.void(ino));
     }

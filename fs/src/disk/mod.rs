@@ -1,0 +1,6 @@
+//! Files that are disks: moving them with their holes, and looking inside a machine's root disk.
+
+mod root;
+pub mod sparse;
+
+pub use root::{ROOT_DISK, RootDisk, RootEntry};

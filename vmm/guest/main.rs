@@ -1,0 +1,120 @@
+//! The guest agent: process 1 of every machine. It mounts the root disk, dials the host, and serves
+//! its requests. It is linked statically and lives in the initramfs, so an image needs nothing of ours.
+
+mod boot;
+mod channel;
+mod exec;
+mod relay;
+mod stale;
+mod sys;
+#[expect(dead_code, unused_imports, reason = "the host uses the rest")]
+#[path = "../src/wire/mod.rs"]
+mod wire;
+mod workload;
+
+use std::io::{self, BufReader};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::thread;
+
+use wire::{Control, Event, Mux, Request, Side, Stream, Tag};
+
+struct Agent {
+    workload: workload::Workload,
+    mounts: relay::Mounts,
+}
+
+fn main() {
+    println!("{}", wire::BANNER);
+    // When process 1 ends the kernel panics and the hypervisor exits. The host then shows this line.
+    let Err(error) = run();
+    println!("ramet: {error}");
+}
+
+fn run() -> io::Result<std::convert::Infallible> {
+    if std::process::id() != 1 {
+        return Err(io::Error::other("the agent runs only as process 1 of a guest"));
+    }
+    boot::enter_root_disk()?;
+    let agent =
+        Arc::new(Agent { workload: workload::Workload::new()?, mounts: relay::Mounts::default() });
+    thread::spawn({
+        let agent = agent.clone();
+        move || agent.workload.reap()
+    });
+    let mux = Mux::new(Side::Guest);
+    loop {
+        let connection = channel::dial()?;
+        let mut reader = BufReader::with_capacity(128 << 10, &connection);
+        // A snapshot resets a vsock connection, so its end is no news: dial again.
+        while let Ok(event) = mux.read(&mut reader) {
+            match event {
+                Event::Control(Control::Hello { fresh, .. }) => {
+                    if fresh {
+                        mux.forget_streams();
+                    }
+                    let _ = mux.attach(Box::new(connection.try_clone()?), wire::VERSION, fresh);
+                }
+                Event::Control(Control::Park) => drop(mux.park()),
+                Event::Opened(request, stream) => {
+                    let agent = agent.clone();
+                    // With no thread to be had the stream closes, which the host reports.
+                    let _ = thread::Builder::new()
+                        .spawn(move || agent.answer(request, &Arc::new(stream)));
+                }
+            }
+        }
+        let _ = mux.park();
+    }
+}
+
+impl Agent {
+    fn answer(&self, request: Request, stream: &Arc<Stream>) {
+        if let Err(error) = self.serve(request, stream) {
+            let _ = stream.send(Tag::Failed, error.to_string().as_bytes());
+        }
+    }
+
+    fn serve(&self, request: Request, stream: &Arc<Stream>) -> io::Result<()> {
+        match request {
+            Request::Exec(command) => return exec::run(&self.workload, &command, stream),
+            Request::Mount { directory, read_only } => {
+                return self.mounts.attach(&directory, read_only, stream);
+            }
+            Request::Wake { time_ns, entropy, host_name } => {
+                sys::set_clock(time_ns)?;
+                sys::reseed(&entropy)?;
+                sys::set_host_name(&host_name)?;
+                self.mounts.release();
+                self.workload.set_frozen(false)?;
+            }
+            Request::Freeze => {
+                self.workload.set_frozen(true)?;
+                // So that the disk of a checkpoint is of use without its memory too.
+                sys::sync_root_disk()?;
+                self.mounts.drain();
+            }
+            Request::Forget { directory } => self.mounts.forget(&directory)?,
+            Request::Ping => {}
+            Request::Sync => sys::sync(),
+            Request::Shutdown => {
+                self.workload.end();
+                sys::sync();
+                sys::mount("", "/", "", sys::MS_REMOUNT | sys::MS_RDONLY, "")?;
+            }
+            Request::Kill { pid } => {
+                sys::kill(-i32::try_from(pid).map_err(io::Error::other)?, sys::SIGKILL)
+            }
+        }
+        stream.send_number(Tag::Done, 0)
+    }
+}
+
+/// A panic aborts the agent, so no lock is ever poisoned.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Adds what was being done to an error.
+fn context(what: impl std::fmt::Display) -> impl FnOnce(io::Error) -> io::Error {
+    move |error| io::Error::new(error.kind(), format!("cannot {what}: {error}"))
+}

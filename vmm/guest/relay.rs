@@ -1,0 +1,211 @@
+//! Relays `/dev/fuse` to the host, so that a directory of the guest is a ref's own files.
+//!
+//! - A mount outlives its stream. After a restore the host opens a new one, on which the kernel's
+//!   INIT is said again and its reply dropped.
+//! - While the relay is drained no request is in flight. New ones wait in the guest, and go to
+//!   whichever host wakes it.
+//! - Notifications have their own thread: one may wait for a lock that a request holds.
+
+use std::collections::{HashMap, HashSet};
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::os::fd::AsRawFd;
+use std::sync::{Arc, Condvar, Mutex, PoisonError, mpsc};
+use std::thread;
+
+use crate::wire::{
+    FUSE_DATA_BYTES_MAX, FUSE_MESSAGE_BYTES_MAX, Stream, Tag, fuse_opcode, fuse_unique,
+};
+use crate::{context, lock, stale, sys};
+
+const FORGET: u32 = 2;
+const INIT: u32 = 26;
+const INTERRUPT: u32 = 36;
+const BATCH_FORGET: u32 = 42;
+
+#[derive(Default)]
+pub struct Mounts(Mutex<HashMap<String, Arc<Relay>>>);
+
+struct Relay {
+    device: File,
+    flags: u64,
+    state: Mutex<State>,
+    changed: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    stream: Option<Arc<Stream>>,
+    drained: bool,
+    in_flight: HashSet<u64>,
+    init: Option<Vec<u8>>,
+}
+
+impl Mounts {
+    /// Serves `directory` from `stream`, for as long as that lasts.
+    pub fn attach(&self, directory: &str, read_only: bool, stream: &Arc<Stream>) -> io::Result<()> {
+        let flags = if read_only { sys::MS_RDONLY } else { 0 };
+        let known = lock(&self.0).get(directory).cloned();
+        let relay = known.clone().map_or_else(|| Relay::mount(directory, flags), Ok)?;
+        lock(&self.0).insert(directory.to_owned(), relay.clone());
+
+        let mut state = lock(&relay.state);
+        if let Some(init) = &state.init {
+            stream.send(Tag::Bytes, init)?;
+            stream.receive();
+        }
+        state.stream = Some(stream.clone());
+        state.drained = false;
+        drop(state);
+        relay.changed.notify_all();
+
+        stream.send_number(Tag::Done, 0)?;
+        relay.deliver(stream, known.is_some());
+        if lock(&relay.state).stream.as_ref().is_some_and(|current| Arc::ptr_eq(current, stream)) {
+            relay.fail_in_flight();
+        }
+        Ok(())
+    }
+
+    pub fn forget(&self, directory: &str) -> io::Result<()> {
+        let relay = lock(&self.0).get(directory).cloned().ok_or(io::ErrorKind::NotFound)?;
+        stale::forget(directory, relay.flags, &relay.device)
+    }
+
+    /// Holds back new requests, and waits for the replies to the others.
+    pub fn drain(&self) {
+        let relays: Vec<_> = lock(&self.0).values().cloned().collect();
+        for relay in relays {
+            let mut state = lock(&relay.state);
+            state.drained = true;
+            drop(
+                relay
+                    .changed
+                    .wait_while(state, |state| state.drained && !state.in_flight.is_empty()),
+            );
+        }
+    }
+
+    pub fn release(&self) {
+        for relay in lock(&self.0).values() {
+            if std::mem::take(&mut lock(&relay.state).drained) {
+                relay.changed.notify_all();
+            }
+        }
+    }
+}
+
+impl Relay {
+    fn mount(directory: &str, flags: u64) -> io::Result<Arc<Self>> {
+        let device = File::options()
+            .read(true)
+            .write(true)
+            .open("/dev/fuse")
+            .map_err(context("open /dev/fuse"))?;
+        fs::create_dir_all(directory).map_err(context(format!("make {directory}")))?;
+        let fd = device.as_raw_fd();
+        let options =
+            format!("fd={fd},rootmode=40000,user_id=0,group_id=0,allow_other,default_permissions");
+        sys::mount("ramet", directory, "fuse", flags, &options)?;
+        let relay =
+            Arc::new(Self { device, flags, state: Mutex::default(), changed: Condvar::new() });
+        let collector = relay.clone();
+        thread::spawn(move || collector.collect());
+        Ok(relay)
+    }
+
+    /// Sends the kernel's requests to the host.
+    fn collect(&self) {
+        let mut buffer = vec![0; FUSE_MESSAGE_BYTES_MAX];
+        loop {
+            let request = match (&self.device).read(&mut buffer) {
+                Ok(length) => &buffer[..length],
+                Err(error)
+                    if matches!(
+                        error.kind(),
+                        io::ErrorKind::NotFound | io::ErrorKind::Interrupted
+                    ) =>
+                {
+                    continue;
+                }
+                Err(_) => return,
+            };
+            let opcode = fuse_opcode(request);
+            // Every request is quick, and the freezer's signal must not abort one.
+            if opcode == Some(INTERRUPT) {
+                continue;
+            }
+            let held = |state: &mut State| state.drained || state.stream.is_none();
+            let mut state = self
+                .changed
+                .wait_while(lock(&self.state), held)
+                .unwrap_or_else(PoisonError::into_inner);
+            if opcode == Some(INIT) {
+                state.init = Some(request.to_vec());
+            }
+            let unanswered = matches!(opcode, Some(FORGET | BATCH_FORGET));
+            state.in_flight.extend(fuse_unique(request).filter(|_| !unanswered));
+            let stream = state.stream.clone();
+            drop(state);
+            if stream.is_none_or(|stream| stream.send(Tag::Bytes, request).is_err()) {
+                self.fail_in_flight();
+            }
+        }
+    }
+
+    /// Hands the host's replies and notifications to the kernel.
+    fn deliver(self: &Arc<Self>, stream: &Arc<Stream>, resumed: bool) {
+        let (queue, notifications) = mpsc::channel();
+        let (relay, acknowledger) = (self.clone(), stream.clone());
+        thread::spawn(move || relay.notify(&notifications, &acknowledger));
+        let mut negotiated = resumed;
+        while let Some(mut message) = stream.receive() {
+            match fuse_unique(&message.payload) {
+                None | Some(0) => drop(queue.send(message.payload)),
+                Some(unique) => {
+                    if !std::mem::replace(&mut negotiated, true) {
+                        limit_sizes(&mut message.payload);
+                    }
+                    // The kernel refuses the reply to a request whose process was killed.
+                    let _ = (&self.device).write(&message.payload);
+                    let mut state = lock(&self.state);
+                    state.in_flight.remove(&unique);
+                    if state.drained {
+                        self.changed.notify_all();
+                    }
+                }
+            }
+        }
+    }
+
+    /// With no stream to answer them, as when a shared ref has been deleted, requests fail and do not hang.
+    fn fail_in_flight(&self) {
+        const EIO: i32 = 5;
+        for unique in lock(&self.state).in_flight.drain() {
+            let _ = (&self.device).write(
+                &[&16u32.to_le_bytes()[..], &(-EIO).to_le_bytes(), &unique.to_le_bytes()].concat(),
+            );
+        }
+        self.changed.notify_all();
+    }
+
+    fn notify(&self, notifications: &mpsc::Receiver<Vec<u8>>, stream: &Stream) {
+        let mut count = 0;
+        for first in notifications {
+            for notification in std::iter::once(first).chain(notifications.try_iter().take(1024)) {
+                // The kernel refuses news of a file that it has not cached.
+                let _ = (&self.device).write(&notification);
+                count += 1;
+            }
+            let _ = stream.send_number(Tag::Notified, count);
+        }
+    }
+}
+
+/// Lowers `max_write` and `max_pages` in the reply to INIT to what the host's relay carries.
+fn limit_sizes(reply: &mut [u8]) {
+    if let Some(fields) = reply.get_mut(36..46) {
+        fields[..4].copy_from_slice(&FUSE_DATA_BYTES_MAX.to_le_bytes());
+        fields[8..].copy_from_slice(&(FUSE_DATA_BYTES_MAX / 4096).to_le_bytes()[..2]);
+    }
+}

@@ -1,0 +1,198 @@
+//! Firecracker, through its HTTP API, with its own seccomp filter on.
+
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use serde_json::{Value, json};
+
+use super::directory::take_state;
+use super::jail::Jail;
+use super::process::{COMMAND_DEADLINE, Owned};
+use super::{
+    Directory, Hardware, Hypervisor, Identity, KERNEL_ARGUMENTS, Origin, PageSink, Process, Vm,
+};
+use crate::wire::VSOCK_PORT;
+use crate::{Error, Result, boot};
+
+const REPLY_BYTES_MAX: u64 = 64 << 10;
+
+pub(super) struct Firecracker {
+    pub program: PathBuf,
+    pub identity: Identity,
+    pub jail: Option<Jail>,
+}
+
+impl Hypervisor for Firecracker {
+    fn identity(&self) -> &Identity {
+        &self.identity
+    }
+
+    fn isolation(&self) -> String {
+        format!(
+            "KVM, with Firecracker's seccomp filter{}",
+            if self.jail.is_some() { " and its jailer" } else { "" }
+        )
+    }
+
+    fn launch(
+        &self,
+        directory: &Directory,
+        hardware: Hardware,
+        origin: Origin,
+    ) -> Result<(Box<dyn Vm>, UnixListener)> {
+        let channel = directory.listen(&format!("vsock_{VSOCK_PORT}"))?;
+        match origin {
+            Origin::Boot { kernel, initrd } => {
+                directory.write("kernel", &boot::unpack_kernel(kernel)?)?;
+                directory.write("initrd", initrd)?;
+            }
+            Origin::Restore(state) => directory.write("state", state)?,
+        }
+        let mut command = match &self.jail {
+            Some(jail) => jail.command(&self.program, directory)?,
+            None => Command::new(&self.program),
+        };
+        command
+            .args(["--api-sock", "api", "--level", "Error"])
+            .current_dir(directory.working())
+            .stdin(Stdio::null());
+        let process = Owned(Process::spawn(command)?);
+        if self.jail.is_some() {
+            Jail::record(directory, process.0.pid())?;
+        }
+        let api = connect(&process.0, directory).map_err(|error| process.0.failure(&error))?;
+        let mut vm = FirecrackerVm {
+            process,
+            api: BufReader::new(api),
+            working: directory.working(),
+            running: false,
+        };
+        match origin {
+            Origin::Boot { .. } => vm.boot(hardware)?,
+            Origin::Restore(_) => {
+                let memory = json!({"backend_type": "File", "backend_path": "files/memory"});
+                let load = json!({"snapshot_path": "state", "mem_backend": memory, "track_dirty_pages": true});
+                vm.call("PUT", "/snapshot/load", &load)?;
+            }
+        }
+        directory.discard_inputs();
+        Ok((Box::new(vm), channel))
+    }
+}
+
+fn connect(process: &Process, directory: &Directory) -> io::Result<UnixStream> {
+    let began = Instant::now();
+    loop {
+        match UnixStream::connect(directory.short_path("api")) {
+            Ok(api) => return api.set_read_timeout(Some(COMMAND_DEADLINE)).map(|()| api),
+            Err(error) if !process.is_alive() || began.elapsed() > COMMAND_DEADLINE => {
+                return Err(error);
+            }
+            Err(_) => std::thread::sleep(Duration::from_micros(500)),
+        }
+    }
+}
+
+struct FirecrackerVm {
+    process: Owned,
+    api: BufReader<UnixStream>,
+    working: PathBuf,
+    running: bool,
+}
+
+impl FirecrackerVm {
+    /// Firecracker cannot boot paused. No state is saved for a boot, so nothing depends on that.
+    fn boot(&mut self, hardware: Hardware) -> Result<()> {
+        let machine = json!({"vcpu_count": hardware.cpus, "mem_size_mib": hardware.memory_mib, "track_dirty_pages": true});
+        self.call("PUT", "/machine-config", &machine)?;
+        let arguments = format!("{KERNEL_ARGUMENTS} reboot=k ramet_channel=vsock");
+        let source =
+            json!({"kernel_image_path": "kernel", "initrd_path": "initrd", "boot_args": arguments});
+        self.call("PUT", "/boot-source", &source)?;
+        // Only `Writeback` offers the guest a flush.
+        let drive = json!({"drive_id": "root", "path_on_host": "files/disk", "is_root_device": false, "cache_type": "Writeback"});
+        self.call("PUT", "/drives/root", &drive)?;
+        self.call("PUT", "/vsock", &json!({"guest_cid": 3, "uds_path": "vsock"}))?;
+        self.call("PUT", "/actions", &json!({"action_type": "InstanceStart"}))?;
+        self.running = true;
+        Ok(())
+    }
+
+    fn call(&mut self, method: &str, path: &str, body: &Value) -> Result<()> {
+        match self
+            .exchange(method, path, &body.to_string())
+            .map_err(|error| self.process.0.failure(&error))?
+        {
+            None => Ok(()),
+            Some(fault) => Err(Error::Hypervisor(format!("{path}: {fault}"))),
+        }
+    }
+
+    /// Returns the fault that the reply names, if any.
+    fn exchange(&mut self, method: &str, path: &str, body: &str) -> io::Result<Option<String>> {
+        let request =
+            format!("{method} {path} HTTP/1.1\r\nContent-Length: {}\r\n\r\n{body}", body.len());
+        self.api.get_mut().write_all(request.as_bytes())?;
+        let mut reply = (&mut self.api).take(REPLY_BYTES_MAX);
+        let mut head = String::new();
+        while !head.ends_with("\r\n\r\n") {
+            if reply.read_line(&mut head)? == 0 {
+                return Err(io::ErrorKind::UnexpectedEof.into());
+            }
+        }
+        let length =
+            head.lines().find_map(|line| line.strip_prefix("Content-Length: ")?.parse().ok());
+        let mut body = Vec::new();
+        reply.take(length.unwrap_or(0)).read_to_end(&mut body)?;
+        if head.starts_with("HTTP/1.1 2") {
+            return Ok(None);
+        }
+        Ok(Some(
+            serde_json::from_slice::<Value>(&body)?["fault_message"]
+                .as_str()
+                .unwrap_or("refused")
+                .to_owned(),
+        ))
+    }
+
+    fn set_running(&mut self, running: bool) -> Result<()> {
+        if self.running != running {
+            self.call(
+                "PATCH",
+                "/vm",
+                &json!({"state": if running { "Resumed" } else { "Paused" }}),
+            )?;
+            self.running = running;
+        }
+        Ok(())
+    }
+}
+
+impl Vm for FirecrackerVm {
+    fn process(&self) -> &Arc<Process> {
+        &self.process.0
+    }
+
+    fn pause(&mut self) -> Result<()> {
+        self.set_running(false)
+    }
+
+    fn resume(&mut self) -> Result<()> {
+        self.set_running(true)
+    }
+
+    fn save(&mut self, full: bool, _pages: PageSink) -> Result<Vec<u8>> {
+        let kind = if full { "Full" } else { "Diff" };
+        let create = json!({"snapshot_type": kind, "snapshot_path": "state", "mem_file_path": "files/next-memory"});
+        self.call("PUT", "/snapshot/create", &create)?;
+        take_state(&self.working)
+    }
+
+    fn save_resets_channel(&self) -> bool {
+        true
+    }
+}

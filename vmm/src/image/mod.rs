@@ -1,0 +1,97 @@
+//! Makes a root disk from what users have, without root and without mounting anything.
+
+mod busybox;
+mod ext4;
+mod layers;
+mod oci;
+mod registry;
+
+use std::fs::{self, File};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use tempfile::TempDir;
+
+use crate::error::Doing;
+use crate::{Error, Result};
+use layers::Layers;
+
+/// Free space of a root disk whose size is not given. It costs nothing until it is used.
+const SPARE_BYTES: u64 = 8 << 30;
+
+/// An ext4 file system in a local file, which lasts as long as this does.
+pub struct RootDisk {
+    /// The sparse image.
+    pub path: PathBuf,
+    /// The `NAME=VALUE` entries that a container's image gives its commands.
+    pub environment: Vec<String>,
+    _scratch: TempDir,
+}
+
+impl RootDisk {
+    /// Builds the disk for `image`: an ext4 image, a root folder or tar, an OCI layout or archive, or a
+    /// registry reference. With none, busybox. `report` hears of each slow step.
+    pub fn build(
+        image: Option<&str>,
+        size_bytes: Option<u64>,
+        report: &dyn Fn(&str),
+    ) -> Result<Self> {
+        let scratch = scratch()?;
+        let work = scratch.path().to_owned();
+        let mut disk = Self { path: work.join("disk"), environment: Vec::new(), _scratch: scratch };
+        let mut layers = Layers::new(work.join("files"))?;
+        match image.map(|image| (image, Path::new(image))) {
+            None => busybox::install(&mut layers)?,
+            Some((_, path)) if is_ext4(path) => {
+                match size_bytes {
+                    Some(size_bytes) => ext4::resize(path, &disk.path, size_bytes)?,
+                    None => disk.path = path.to_owned(),
+                }
+                return Ok(disk);
+            }
+            Some((_, path)) if path.is_dir() => {
+                let open = |name: &str| File::open(path.join(name)).ok();
+                if !oci::is_image(&open) {
+                    report("making the file system");
+                    return ext4::from_folder(path, &disk.path, size_bytes).map(|()| disk);
+                }
+                disk.environment = oci::apply_local(&open, &mut layers, report)?;
+            }
+            Some((image, path)) if path.exists() => {
+                report("unpacking the archive");
+                layers.apply(File::open(path).doing(format_args!("open {image}"))?, false)?;
+                if oci::is_image(&|name| layers.open(name)) {
+                    let archive = std::mem::replace(&mut layers, Layers::new(work.join("layers"))?);
+                    disk.environment =
+                        oci::apply_local(&|name| archive.open(name), &mut layers, report)?;
+                }
+            }
+            Some((image, _)) => disk.environment = registry::pull(image, &mut layers, report)?,
+        }
+        report("making the file system");
+        let root = work.join("root");
+        fs::create_dir(&root).doing("make a temporary folder")?;
+        let wanted = layers.lay_out(&root)?;
+        if wanted.len() <= 1 {
+            return Err(Error::Image("it holds no files".into()));
+        }
+        ext4::make(&root, &wanted, &disk.path, size_bytes)?;
+        Ok(disk)
+    }
+}
+
+/// A temporary folder for an image. That can be gigabytes, and `/tmp` is often memory.
+pub fn scratch() -> Result<TempDir> {
+    let roomy = if std::env::var_os("TMPDIR").is_some() {
+        TempDir::new()
+    } else {
+        TempDir::new_in("/var/tmp")
+    };
+    roomy.or_else(|_| TempDir::new()).doing("make a temporary folder")
+}
+
+fn is_ext4(path: &Path) -> bool {
+    let mut magic = [0; 2];
+    File::open(path).and_then(|file| file.read_exact_at(&mut magic, 1080)).is_ok()
+        && magic == [0x53, 0xef]
+}

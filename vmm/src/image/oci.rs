@@ -1,0 +1,163 @@
+//! Container images: an OCI layout, a `docker save` archive, or whatever else can fetch a blob.
+
+use std::fs::File;
+use std::io::{self, Read};
+
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use sha2::{Digest, Sha256};
+
+use super::Layers;
+use crate::{Error, Result};
+
+const DOCUMENT_BYTES_MAX: u64 = 16 << 20;
+const INDEX_DEPTH_MAX: usize = 4;
+
+/// Opens a file of a folder or an archive.
+type Open<'a> = &'a dyn Fn(&str) -> Option<File>;
+/// Fetches a blob by its digest. The flag is set for a manifest, which a registry keeps apart.
+pub type Fetch<'a> = &'a dyn Fn(&str, bool) -> Result<Box<dyn Read>>;
+
+/// An index of manifests, or a manifest.
+#[derive(Deserialize)]
+pub struct Manifest {
+    #[serde(default)]
+    manifests: Vec<Descriptor>,
+    config: Option<Descriptor>,
+    #[serde(default)]
+    layers: Vec<Descriptor>,
+}
+
+#[derive(Deserialize)]
+struct Descriptor {
+    digest: String,
+    platform: Option<Platform>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Platform {
+    os: String,
+    architecture: String,
+}
+
+impl Platform {
+    fn runs_here(&self) -> bool {
+        matches!(&*self.os, "linux" | "") && matches!(&*self.architecture, "amd64" | "")
+    }
+}
+
+#[derive(Deserialize)]
+struct Configuration {
+    #[serde(flatten)]
+    platform: Platform,
+    config: Option<Defaults>,
+}
+
+#[derive(Deserialize)]
+struct Defaults {
+    #[serde(rename = "Env")]
+    environment: Option<Vec<String>>,
+}
+
+/// An entry of the `manifest.json` of `docker save`, which names files and not digests.
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Saved {
+    config: String,
+    layers: Vec<String>,
+}
+
+pub fn is_image(open: Open) -> bool {
+    open("oci-layout").is_some()
+        || open("manifest.json").is_some_and(|file| parse::<Vec<Saved>>(file).is_ok())
+}
+
+/// Applies the layers of a layout or an archive, and returns the image's environment.
+pub fn apply_local(open: Open, layers: &mut Layers, report: &dyn Fn(&str)) -> Result<Vec<String>> {
+    let require = |name: &str| {
+        let file =
+            Some(name).filter(|name| !name.contains("..") && !name.starts_with('/')).and_then(open);
+        file.ok_or_else(|| Error::Image(format!("it lacks {}", name.escape_debug())))
+    };
+    if open("oci-layout").is_some() {
+        let fetch = |digest: &str, _| {
+            Ok(Box::new(require(&format!("blobs/{}", digest.replace(':', "/")))?) as Box<dyn Read>)
+        };
+        return apply(parse(require("index.json")?)?, &fetch, layers, report);
+    }
+    let saved: Vec<Saved> = parse(require("manifest.json")?)?;
+    let saved = saved.first().ok_or_else(|| Error::Image("the archive holds no image".into()))?;
+    let environment = environment(parse(require(&saved.config)?)?)?;
+    for (index, layer) in saved.layers.iter().enumerate() {
+        report(&format!("layer {} of {}", index + 1, saved.layers.len()));
+        layers.apply(require(layer)?, true)?;
+    }
+    Ok(environment)
+}
+
+/// Applies the layers that `manifest` leads to, and returns the image's environment.
+pub fn apply(
+    mut manifest: Manifest,
+    fetch: Fetch,
+    layers: &mut Layers,
+    report: &dyn Fn(&str),
+) -> Result<Vec<String>> {
+    for _ in 0..INDEX_DEPTH_MAX {
+        let suitable =
+            |entry: &&Descriptor| entry.platform.as_ref().is_none_or(Platform::runs_here);
+        let Some(entry) = manifest.manifests.iter().find(suitable) else { break };
+        manifest = checked(fetch, &entry.digest, true, |blob| parse(blob))?;
+    }
+    let config =
+        manifest.config.ok_or_else(|| Error::Image("it has no variant for linux/amd64".into()))?;
+    let environment = environment(checked(fetch, &config.digest, false, |blob| parse(blob))?)?;
+    for (index, layer) in manifest.layers.iter().enumerate() {
+        report(&format!("layer {} of {}", index + 1, manifest.layers.len()));
+        checked(fetch, &layer.digest, false, |blob| layers.apply(blob, true))?;
+    }
+    Ok(environment)
+}
+
+fn environment(Configuration { platform, config }: Configuration) -> Result<Vec<String>> {
+    if !platform.runs_here() {
+        return Err(Error::Image(format!(
+            "it is for {}/{}, not linux/amd64",
+            platform.os, platform.architecture
+        )));
+    }
+    Ok(config.and_then(|defaults| defaults.environment).unwrap_or_default())
+}
+
+pub fn parse<T: DeserializeOwned>(from: impl Read) -> Result<T> {
+    let parsed = serde_json::from_reader(io::BufReader::new(from.take(DOCUMENT_BYTES_MAX)));
+    parsed.map_err(|error| Error::Image(format!("a manifest is malformed: {error}")))
+}
+
+/// Hands a blob to `consume`, and fails unless its bytes match its digest.
+pub fn checked<T>(
+    fetch: Fetch,
+    digest: &str,
+    manifest: bool,
+    consume: impl FnOnce(&mut dyn Read) -> Result<T>,
+) -> Result<T> {
+    let expected = digest.strip_prefix("sha256:").and_then(|text| hex::decode(text).ok());
+    let expected = expected
+        .ok_or_else(|| Error::Image(format!("{} is no SHA-256 digest", digest.escape_debug())))?;
+    let mut blob = Hashing(fetch(digest, manifest)?, Sha256::new());
+    let result = consume(&mut blob)?;
+    if io::copy(&mut blob, &mut io::sink()).is_err() || blob.1.finalize()[..] != expected {
+        return Err(Error::Image(format!("the blob {digest} does not match its digest")));
+    }
+    Ok(result)
+}
+
+struct Hashing(Box<dyn Read>, Sha256);
+
+impl Read for Hashing {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let length = self.0.read(buffer)?;
+        self.1.update(&buffer[..length]);
+        Ok(length)
+    }
+}

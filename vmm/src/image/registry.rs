@@ -1,0 +1,205 @@
+//! Pulls an image from a registry, anonymously or with the login that `docker login` has saved.
+
+use std::cell::RefCell;
+use std::io::Read;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::Value;
+use ureq::tls::{Certificate, RootCerts, TlsConfig};
+
+use super::{Layers, oci};
+use crate::{Error, Result};
+
+const DOCKER_HUB: &str = "registry-1.docker.io";
+const MANIFEST_TYPES: &str = "application/vnd.oci.image.index.v1+json, application/vnd.oci.image.manifest.v1+json, \
+    application/vnd.docker.distribution.manifest.list.v2+json, application/vnd.docker.distribution.manifest.v2+json";
+
+/// Applies the layers of the image `text`, and returns its environment.
+pub fn pull(text: &str, layers: &mut Layers, report: &dyn Fn(&str)) -> Result<Vec<String>> {
+    let reference =
+        Reference::parse(text).ok_or_else(|| Error::Image(format!("{text} does not exist")))?;
+    report(&format!("pulling {}/{}", reference.host, reference.repository));
+    let registry = Registry::new(&reference);
+    let fetch = |name: &str, manifest| {
+        registry.get(&format!("{}/{name}", if manifest { "manifests" } else { "blobs" }))
+    };
+    let manifest = match reference.version.contains(':') {
+        true => oci::checked(&fetch, &reference.version, true, |blob| oci::parse(blob))?,
+        false => oci::parse(fetch(&reference.version, true)?)?,
+    };
+    oci::apply(manifest, &fetch, layers, report)
+}
+
+#[derive(Debug, PartialEq)]
+struct Reference {
+    host: String,
+    repository: String,
+    /// A tag or a digest.
+    version: String,
+}
+
+impl Reference {
+    /// `None` for what can only be a local path.
+    fn parse(text: &str) -> Option<Self> {
+        let allowed = |c: char| c.is_ascii_alphanumeric() || "._-/:@".contains(c);
+        let local = [".tar", ".gz", ".tgz", ".zst", ".xz", ".img", ".ext4", ".raw"]
+            .iter()
+            .any(|end| text.ends_with(end));
+        if local
+            || !text.starts_with(|first: char| first.is_ascii_alphanumeric())
+            || !text.chars().all(allowed)
+        {
+            return None;
+        }
+        let (host, rest) = match text.split_once('/') {
+            Some(("docker.io", rest)) => (DOCKER_HUB, rest),
+            Some((host, rest)) if host.contains(['.', ':']) || host == "localhost" => (host, rest),
+            _ => (DOCKER_HUB, text),
+        };
+        let (tagged, digest) =
+            rest.split_once('@').map_or((rest, None), |(tagged, digest)| (tagged, Some(digest)));
+        let (name, tag) = tagged.split_once(':').unwrap_or((tagged, "latest"));
+        let library = if host == DOCKER_HUB && !name.contains('/') { "library/" } else { "" };
+        Some(Self {
+            host: host.into(),
+            repository: format!("{library}{name}"),
+            version: digest.unwrap_or(tag).into(),
+        })
+    }
+}
+
+struct Registry<'a> {
+    reference: &'a Reference,
+    agent: ureq::Agent,
+    authorization: RefCell<Option<String>>,
+}
+
+impl<'a> Registry<'a> {
+    fn new(reference: &'a Reference) -> Self {
+        let roots = rustls_native_certs::load_native_certs().certs;
+        let roots =
+            RootCerts::from(roots.iter().map(|root| Certificate::from_der(root).to_owned()));
+        #[expect(deprecated, reason = "ring is the one provider of the whole tree")]
+        let provider = Arc::new(tokio_rustls::rustls::crypto::ring::default_provider());
+        let tls = TlsConfig::builder()
+            .root_certs(roots)
+            .unversioned_rustls_crypto_provider(provider)
+            .build();
+        let minute = Some(Duration::from_secs(60));
+        let mut config = ureq::Agent::config_builder().tls_config(tls).http_status_as_error(false);
+        config = config
+            .timeout_connect(minute)
+            .timeout_recv_response(minute)
+            .timeout_recv_body(minute.map(|minute| 60 * minute));
+        if is_local(&reference.host) {
+            config = config.proxy(None);
+        }
+        Self { reference, agent: config.build().into(), authorization: RefCell::default() }
+    }
+
+    fn get(&self, path: &str) -> Result<Box<dyn Read>> {
+        let Reference { host, repository, .. } = self.reference;
+        let url = format!(
+            "{}://{host}/v2/{repository}/{path}",
+            if is_local(host) { "http" } else { "https" }
+        );
+        let attempt = || {
+            self.send(
+                self.agent.get(&url).header("Accept", MANIFEST_TYPES),
+                self.authorization.borrow().clone(),
+            )
+        };
+        let mut response = attempt()?;
+        if let Some(challenge) =
+            response.headers().get("WWW-Authenticate").filter(|_| response.status() == 401)
+        {
+            self.authorization.replace(self.authorize(challenge.to_str().unwrap_or_default())?);
+            response = attempt()?;
+        }
+        match response.status().as_u16() {
+            200 => Ok(Box::new(response.into_body().into_reader())),
+            401 | 403 | 404 => Err(Error::refused(
+                format!("{host} does not offer {repository} ({path}: {})", response.status()),
+                "check the name and the tag; for a private image run `docker login`, or give a `docker save` archive",
+            )),
+            _ => Err(Error::Image(format!("{host} answers {}", response.status()))),
+        }
+    }
+
+    /// The header that answers a `WWW-Authenticate` challenge.
+    fn authorize(&self, challenge: &str) -> Result<Option<String>> {
+        let parameter =
+            |name: &str| Some(challenge.split_once(&format!("{name}=\""))?.1.split_once('"')?.0);
+        let login = saved_login(&self.reference.host);
+        let Some(realm) = parameter("realm").filter(|_| challenge.starts_with("Bearer")) else {
+            return Ok(login);
+        };
+        let mut request = self
+            .agent
+            .get(realm)
+            .query("scope", format!("repository:{}:pull", self.reference.repository));
+        request = request.query_pairs(parameter("service").map(|service| ("service", service)));
+        let private = realm.starts_with("https://") || is_local(&self.reference.host);
+        let grant: Value =
+            oci::parse(self.send(request, login.filter(|_| private))?.into_body().into_reader())
+                .unwrap_or_default();
+        Ok(grant["token"]
+            .as_str()
+            .or(grant["access_token"].as_str())
+            .map(|token| format!("Bearer {token}")))
+    }
+
+    fn send(
+        &self,
+        mut request: ureq::RequestBuilder<ureq::typestate::WithoutBody>,
+        authorization: Option<String>,
+    ) -> Result<ureq::http::Response<ureq::Body>> {
+        if let Some(authorization) = authorization {
+            request = request.header("Authorization", authorization);
+        }
+        let host = &self.reference.host;
+        request.call().map_err(|error| {
+            Error::Image(format!("it is no local file, and {host} cannot be reached: {error}"))
+        })
+    }
+}
+
+/// As for Docker, a registry on this host speaks plain HTTP.
+fn is_local(host: &str) -> bool {
+    matches!(host.split(':').next(), Some("localhost" | "127.0.0.1"))
+}
+
+fn saved_login(host: &str) -> Option<String> {
+    let folder = std::env::var_os("DOCKER_CONFIG")
+        .map(PathBuf::from)
+        .or_else(|| Some(std::env::home_dir()?.join(".docker")))?;
+    let config: Value =
+        serde_json::from_slice(&std::fs::read(folder.join("config.json")).ok()?).ok()?;
+    let key = if host == DOCKER_HUB { "https://index.docker.io/v1/" } else { host };
+    Some(format!("Basic {}", config["auths"][key]["auth"].as_str()?))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn references_are_read_as_docker_reads_them() {
+        let read = |text| {
+            Reference::parse(text)
+                .map(|found| format!("{} {} {}", found.host, found.repository, found.version))
+        };
+        assert_eq!(read("python").unwrap(), "registry-1.docker.io library/python latest");
+        assert_eq!(read("docker.io/team/app:3.12").unwrap(), "registry-1.docker.io team/app 3.12");
+        assert_eq!(
+            read("localhost:5000/a/b:v1@sha256:00").unwrap(),
+            "localhost:5000 a/b sha256:00"
+        );
+        assert_eq!(
+            [read("./rootfs"), read("/srv/root"), read("root.tar.gz"), read("my image")],
+            [None, None, None, None]
+        );
+    }
+}

@@ -1,0 +1,13 @@
+//! Machines: Linux guests whose disk, memory and workspace are files of one branch.
+
+pub mod boot;
+mod error;
+pub mod guest;
+pub mod hypervisor;
+pub mod image;
+pub mod link;
+pub mod machine;
+pub mod programs;
+pub mod wire;
+
+pub use error::{Error, Result};

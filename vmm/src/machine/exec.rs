@@ -1,0 +1,124 @@
+//! A command in a guest.
+
+use std::io;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use ramet_fs::Files;
+
+use super::relay::Relay;
+use crate::link::{Link, patience};
+use crate::wire::{Command, Request, Stream, Tag, WindowSize};
+use crate::{Error, Result};
+
+/// Where a guest sees its branch.
+pub const WORKSPACE: &str = "/workspace";
+
+const ENVIRONMENT: [&str; 3] = [
+    "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
+    "HOME=/root",
+    "LANG=C.UTF-8",
+];
+const INPUT_CHUNK_BYTES: usize = 64 << 10;
+
+/// The way to a running guest that needs no lock.
+pub(super) struct Door {
+    pub link: Arc<Link>,
+    pub relays: Weak<Vec<Relay>>,
+    /// The refs that the guest can change.
+    pub mounted: Vec<Files>,
+    pub environment: Vec<String>,
+}
+
+/// What a command gives.
+#[derive(Debug)]
+pub enum Output {
+    /// Its standard output, or all that it writes on a terminal.
+    Stdout(Vec<u8>),
+    /// Its standard error.
+    Stderr(Vec<u8>),
+    /// Its status, as a shell gives it. Every view shows what it wrote.
+    Exit(u8),
+}
+
+/// A running command. One thread may feed it while another reads it.
+pub struct Execution {
+    door: Door,
+    stream: Stream,
+    pid: u64,
+    over: AtomicBool,
+}
+
+impl Execution {
+    pub(super) fn begin(door: Door, mut command: Command) -> Result<Self> {
+        door.relays
+            .upgrade()
+            .iter()
+            .flat_map(|relays| relays.iter())
+            .try_for_each(Relay::settle)?;
+        let defaults =
+            ENVIRONMENT.map(String::from).into_iter().chain(door.environment.iter().cloned());
+        command.environment = defaults.chain(command.environment).collect();
+        if !command.directory.starts_with('/') {
+            command.directory = format!("{WORKSPACE}/{}", command.directory);
+        }
+        let stream = door.link.open(&Request::Exec(command))?;
+        let pid = door.link.answer(&stream)?;
+        Ok(Self { door, stream, pid, over: AtomicBool::new(false) })
+    }
+
+    /// Feeds its standard input. Fails once the command has ended.
+    pub fn write(&self, bytes: &[u8]) -> io::Result<()> {
+        bytes.chunks(INPUT_CHUNK_BYTES).try_for_each(|chunk| self.stream.send(Tag::Bytes, chunk))
+    }
+
+    /// Ends its standard input.
+    pub fn end_input(&self) -> io::Result<()> {
+        self.stream.send(Tag::End, &[])
+    }
+
+    /// Resizes its terminal.
+    pub fn resize(&self, size: WindowSize) -> io::Result<()> {
+        self.stream.send(Tag::Resize, &size.encode())
+    }
+
+    /// What it gives next, or `None` if it stays silent for `wait`.
+    pub fn read(&self, wait: Duration) -> Result<Option<Output>> {
+        let message = match self.stream.receive_within(wait) {
+            Err(error) if error.kind() == io::ErrorKind::TimedOut => return Ok(None),
+            received => received.map_err(|error| self.door.link.explain(&error, patience()))?,
+        };
+        Ok(Some(match message.tag {
+            Tag::Bytes => Output::Stdout(message.payload),
+            Tag::Stderr => Output::Stderr(message.payload),
+            Tag::Exit => {
+                self.over.store(true, Ordering::Relaxed);
+                self.door.mounted.iter().for_each(Files::settle);
+                Output::Exit(message.payload.first().copied().unwrap_or(u8::MAX))
+            }
+            _ => {
+                return Err(self
+                    .door
+                    .link
+                    .judge(Ok(message))
+                    .err()
+                    .unwrap_or(Error::Guest("answers out of turn".into())));
+            }
+        }))
+    }
+
+    /// Tells a silent command from a guest that hangs.
+    pub fn check_guest(&self) -> Result<()> {
+        self.door.link.ask(&Request::Ping)
+    }
+
+    /// Kills its process group, unless it has ended, and closes its stream.
+    pub fn kill(&self) -> Result<()> {
+        self.stream.close();
+        if self.over.swap(true, Ordering::Relaxed) || self.pid == 0 {
+            return Ok(());
+        }
+        self.door.link.ask(&Request::Kill { pid: self.pid })
+    }
+}

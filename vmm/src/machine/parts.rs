@@ -1,0 +1,330 @@
+//! A machine as files under the tree's second root. None of them names anything of a host.
+//!
+//! | File | What |
+//! |---|---|
+//! | `config` | [`Config`], as JSON |
+//! | `disk` | the root disk |
+//! | `kernel`, `modules` | what it boots |
+//! | `memory` | guest memory as of the last save. It means something only beside `state` |
+//! | `state` | [`Saved`]: the machine is suspended |
+
+use std::collections::BTreeMap;
+use std::io::Read;
+use std::path::Path;
+
+use ramet_fs::disk::{ROOT_DISK, sparse};
+use ramet_fs::{Edit, Files, Ino, NewInode, Rename, Staged, Tree, Workspaces};
+use ramet_store::codec::{Reader, Writer};
+use ramet_store::{RefId, VolumeId};
+use serde::{Deserialize, Serialize};
+
+use super::{WORKSPACE, address, require_branch};
+use crate::hypervisor::{Driver, Hardware, Identity};
+use crate::{Error, Result};
+
+const CONFIG: &[u8] = b"config";
+pub const KERNEL: &[u8] = b"kernel";
+pub const MODULES: &[u8] = b"modules";
+pub const MEMORY: &[u8] = b"memory";
+const STATE: &[u8] = b"state";
+/// The state, while a checkpoint is taken without it.
+const STATE_ASIDE: &[u8] = b"state-aside";
+
+const MEMORY_MIB: std::ops::RangeInclusive<u32> = 128..=1 << 20;
+const CPUS: std::ops::RangeInclusive<u8> = 1..=32;
+const SHARES_MAX: usize = 16;
+const PAGE_BYTES: usize = 4096;
+
+/// What a machine is made of. Forks inherit it.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct Config {
+    /// Its memory.
+    pub memory_mib: u32,
+    /// Its processors.
+    pub cpus: u8,
+    /// The hypervisor that it boots under; `None` takes the best at hand.
+    pub hypervisor: Option<Driver>,
+    /// Whether Firecracker runs under its jailer.
+    pub jail: bool,
+    /// `NAME=VALUE` entries for every command.
+    pub environment: Vec<String>,
+    /// Other refs that it mounts.
+    pub shares: Vec<Share>,
+}
+
+/// Another ref, mounted in a guest. It does not fork with the machine.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct Share {
+    /// `VOLUME/REF`, for people. The ids decide.
+    pub address: String,
+    /// The volume's id.
+    pub volume: u64,
+    /// The ref's id.
+    pub reference: u64,
+    /// Where the guest sees it.
+    pub directory: String,
+    /// Whether the guest may only read it.
+    pub read_only: bool,
+}
+
+impl Share {
+    /// The shared ref, unless it has been deleted.
+    pub fn files(&self, workspaces: &Workspaces) -> Option<Files> {
+        workspaces.files_by_id(VolumeId(self.volume), RefId(self.reference)).ok()
+    }
+}
+
+impl Config {
+    pub(super) fn hardware(&self) -> Hardware {
+        Hardware { memory_mib: self.memory_mib, cpus: self.cpus }
+    }
+
+    fn check(&self) -> Result<()> {
+        if !MEMORY_MIB.contains(&self.memory_mib) {
+            return Err(Error::refused(
+                "a machine has from 128 MiB to 1 TiB of memory",
+                "write it as --memory 512M",
+            ));
+        }
+        if !CPUS.contains(&self.cpus) || self.shares.len() > SHARES_MAX {
+            return Err(Error::refused(
+                format!(
+                    "a machine has from 1 to {} CPUs, and up to {SHARES_MAX} shares",
+                    CPUS.end()
+                ),
+                "ask for fewer",
+            ));
+        }
+        let mut taken = vec![WORKSPACE, "/dev", "/proc", "/sys"];
+        for Share { directory, .. } in &self.shares {
+            let plain = directory.starts_with('/')
+                && directory[1..].split('/').all(|part| !matches!(part, "" | "." | ".."));
+            let overlaps = |other: &&str| {
+                Path::new(directory).starts_with(other) || Path::new(other).starts_with(directory)
+            };
+            if !plain || directory.contains('\0') || taken.iter().any(overlaps) {
+                let hint = format!("give an absolute directory apart from {}", taken.join(", "));
+                return Err(Error::refused(
+                    format!("a share cannot be mounted at {directory:?}"),
+                    hint,
+                ));
+            }
+            taken.push(directory);
+        }
+        Ok(())
+    }
+}
+
+/// All that a paused guest is, but for its memory and its disk.
+pub struct Saved {
+    pub identity: Identity,
+    pub protocol: u8,
+    pub devices: Vec<u8>,
+    pub views: Views,
+}
+
+/// What the guest's kernel knows of each mount, by its directory.
+pub type Views = BTreeMap<String, SavedView>;
+
+pub struct SavedView {
+    /// The files that the kernel holds, and a digest of them as it last heard of them.
+    pub nodes: Vec<u8>,
+    pub fingerprint: u128,
+}
+
+impl Saved {
+    fn encode(&self) -> Vec<u8> {
+        let mut out = Vec::new();
+        out.u8(self.protocol);
+        out.bytes(&serde_json::to_vec(&self.identity).unwrap_or_default());
+        out.bytes(&self.devices);
+        for (directory, view) in &self.views {
+            out.bytes(directory.as_bytes()).bytes(&view.nodes).raw(&view.fingerprint.to_le_bytes());
+        }
+        out
+    }
+
+    fn decode(bytes: &[u8]) -> ramet_store::Result<Self> {
+        let mut from = Reader::new(bytes, "a machine's saved state");
+        let protocol = from.u8()?;
+        let identity = serde_json::from_slice(from.bytes()?).map_err(|_| from.malformed())?;
+        let mut saved =
+            Self { identity, protocol, devices: from.bytes()?.to_vec(), views: BTreeMap::new() };
+        while !from.is_empty() {
+            let (directory, nodes) = (from.string()?, from.bytes()?.to_vec());
+            saved.views.insert(
+                directory,
+                SavedView { nodes, fingerprint: u128::from_le_bytes(from.array()?) },
+            );
+        }
+        Ok(saved)
+    }
+}
+
+/// The machine's files in one version of a tree.
+pub struct Parts<'a> {
+    files: &'a Files,
+    pub tree: Tree,
+}
+
+impl<'a> Parts<'a> {
+    pub fn of(files: &'a Files) -> Result<Self> {
+        Ok(Self { files, tree: files.tree()? })
+    }
+
+    pub fn ino(&self, name: &[u8]) -> Result<Ino> {
+        Ok(self.tree.resolve(Ino::MACHINE, name)?)
+    }
+
+    pub fn read(&self, name: &[u8]) -> Result<Vec<u8>> {
+        let ino = self.ino(name)?;
+        Ok(self.tree.read(ino, 0, usize::try_from(self.tree.inode(ino)?.size).unwrap_or(0))?)
+    }
+
+    pub fn config(&self) -> Result<Option<Config>> {
+        let damaged = |error| {
+            ramet_store::Error::Damaged(format!("a machine's configuration: {error}")).into()
+        };
+        let parse = || serde_json::from_slice(&self.read(CONFIG)?).map_err(damaged);
+        self.has(CONFIG)?.then(parse).transpose()
+    }
+
+    pub fn require_config(&self) -> Result<Config> {
+        self.config()?.ok_or_else(|| Error::NoMachine(address(self.files)))
+    }
+
+    pub fn is_saved(&self) -> Result<bool> {
+        self.has(STATE)
+    }
+
+    pub fn saved(&self) -> Result<Option<Saved>> {
+        self.is_saved()?.then(|| Ok(Saved::decode(&self.read(STATE)?)?)).transpose()
+    }
+
+    fn has(&self, name: &[u8]) -> Result<bool> {
+        Ok(self.tree.lookup(Ino::MACHINE, name)?.is_some())
+    }
+}
+
+/// A machine on its way into a branch. It appears whole or not at all.
+pub struct NewMachine<'a> {
+    files: &'a Files,
+    config: &'a Config,
+}
+
+impl<'a> NewMachine<'a> {
+    /// Fails if the branch cannot take this machine.
+    pub fn check(files: &'a Files, config: &'a Config) -> Result<Self> {
+        require_branch(files)?;
+        config.check()?;
+        refuse_second(&files.tree()?)?;
+        Ok(Self { files, config })
+    }
+
+    /// Reads three [`sparse`] streams: the root disk, the kernel and its modules.
+    pub fn receive(self, from: &mut dyn Read) -> Result<()> {
+        let Self { files, config } = self;
+        let mut staged = Vec::new();
+        for name in [ROOT_DISK, KERNEL, MODULES] {
+            staged.push((name, sparse::stage::<Error>(files, from)?));
+        }
+        staged.push((CONFIG, stage(files, &serde_json::to_vec(config).unwrap_or_default())?));
+        staged.push((MEMORY, stage(files, &[])?));
+        files.edit(|edit| {
+            refuse_second(&edit.tree())?;
+            staged.iter().try_for_each(|(name, file)| {
+                edit.replace(file.ino(), Ino::MACHINE, name).map(drop).map_err(Error::from)
+            })
+        })?;
+        Ok(files.sync()?)
+    }
+}
+
+fn refuse_second(tree: &Tree) -> Result<()> {
+    if tree.lookup(Ino::MACHINE, CONFIG)?.is_none() {
+        return Ok(());
+    }
+    Err(Error::refused(
+        "the branch has a machine already",
+        "`ramet vm remove` deletes it, with its root disk",
+    ))
+}
+
+fn stage(files: &Files, bytes: &[u8]) -> Result<Staged> {
+    let mut staged = files.stage(NewInode::file(0o600))?;
+    staged.append(bytes)?;
+    Ok(staged)
+}
+
+fn unlink_if_there(edit: &mut Edit, name: &[u8]) -> ramet_fs::Result<()> {
+    edit.tree().lookup(Ino::MACHINE, name)?.map_or(Ok(()), |_| edit.unlink(Ino::MACHINE, name))
+}
+
+pub fn remove(files: &Files) -> Result<()> {
+    let names = [CONFIG, ROOT_DISK, KERNEL, MODULES, MEMORY, STATE, STATE_ASIDE];
+    files.edit_freeing(|edit| names.iter().try_for_each(|name| unlink_if_there(edit, name)))?;
+    files.sweep()?;
+    Ok(files.sync()?)
+}
+
+/// Marks the machine as suspended. The guest must be paused, and `memory` up to date.
+pub fn put_saved(files: &Files, saved: &Saved) -> Result<()> {
+    let staged = stage(files, &saved.encode())?;
+    Ok(files.edit(|edit| edit.replace(staged.ino(), Ino::MACHINE, STATE).map(drop))?)
+}
+
+/// Durably unmarks it. Only then may the guest run.
+pub fn drop_saved(files: &Files) -> Result<()> {
+    files.edit_freeing(|edit| unlink_if_there(edit, STATE))?;
+    Ok(files.sync()?)
+}
+
+/// Drops the saved state, and makes the memory `size_bytes` of zeros.
+pub fn clear_memory(files: &Files, size_bytes: u64) -> Result<()> {
+    files.edit_freeing(|edit| {
+        [STATE, STATE_ASIDE].iter().try_for_each(|name| unlink_if_there(edit, name))?;
+        let memory = edit.tree().resolve(Ino::MACHINE, MEMORY)?;
+        [0, size_bytes].into_iter().try_for_each(|size| edit.truncate(memory, size))
+    })?;
+    // No guest holds an unlinked file open any more.
+    files.sweep()?;
+    Ok(files.sync()?)
+}
+
+/// Calls `act` while a suspended machine looks stopped. A crash meanwhile leaves it stopped.
+pub fn without_saved<T>(files: &Files, act: impl FnOnce() -> T) -> Result<T> {
+    if !Parts::of(files)?.is_saved()? {
+        return Ok(act());
+    }
+    let rename = |from, to| {
+        files
+            .edit_freeing(|edit| edit.rename(Ino::MACHINE, from, Ino::MACHINE, to, Rename::Replace))
+    };
+    rename(STATE, STATE_ASIDE)?;
+    let result = act();
+    rename(STATE_ASIDE, STATE)?;
+    files.sync()?;
+    Ok(result)
+}
+
+/// Writes those of `pages` that differ from the file's, so that a save costs what changed.
+pub fn store_pages(files: &Files, memory: Ino, offset: u64, pages: &[u8]) -> ramet_fs::Result<()> {
+    let stored = files.tree()?.read(memory, offset, pages.len())?;
+    if stored.len() != pages.len() {
+        return Err(ramet_fs::Error::TooLarge);
+    }
+    let changed: Vec<bool> = pages
+        .chunks(PAGE_BYTES)
+        .zip(stored.chunks(PAGE_BYTES))
+        .map(|(new, old)| new != old)
+        .collect();
+    let mut start = 0;
+    for run in changed.chunk_by(|a, b| a == b) {
+        let end = pages.len().min(start + run.len() * PAGE_BYTES);
+        if run[0] {
+            files.write(memory, offset + start as u64, &pages[start..end])?;
+        }
+        start = end;
+    }
+    Ok(())
+}

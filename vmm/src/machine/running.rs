@@ -1,0 +1,272 @@
+//! One running machine: starting it from its branch, and saving it there.
+
+use std::io;
+use std::sync::Arc;
+
+use ramet_fs::disk::ROOT_DISK;
+use ramet_fs::{Claim, Files, Ino};
+
+use super::backing::Folder;
+use super::exec::Door;
+use super::parts::{self, Config, KERNEL, MEMORY, MODULES, Parts, Saved, Views};
+use super::relay::{Relay, Source};
+use super::{Machines, WORKSPACE, address};
+use crate::guest::Guest;
+use crate::hypervisor::{Directory, Driver, Hypervisor, Identity, Origin};
+use crate::link::Link;
+use crate::wire::{self, Request};
+use crate::{Error, Result, boot};
+
+/// How a machine came to run.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Start {
+    /// It ran already.
+    Running,
+    /// From its saved memory.
+    Resumed,
+    /// From its disk, under this hypervisor.
+    Booted(Identity),
+}
+
+/// Dropping it kills the guest. The fields go in an order that lets nothing write after its claim.
+pub struct Running {
+    guest: Guest,
+    relays: Arc<Vec<Relay>>,
+    _folder: Folder,
+    _claim: Claim,
+    files: Files,
+    mounted: Vec<Files>,
+    memory: Ino,
+    config: Config,
+    identity: Identity,
+    /// Whether the workload may be frozen, by a save that the guest was too slow for.
+    frozen: bool,
+}
+
+impl Running {
+    pub fn start(machines: &Machines, files: &Files, cold: bool) -> Result<(Self, Start)> {
+        let parts = Parts::of(files)?;
+        let config = parts.require_config()?;
+        let hypervisors = machines.hypervisors();
+        if let Some(saved) = if cold { None } else { parts.saved()? } {
+            let hypervisor = hypervisor_for(machines, files, &config, &saved)?;
+            let origin = Origin::Restore(&saved.devices);
+            return Ok((
+                Self::launch(machines, files, &*hypervisor, origin, saved.views)?,
+                Start::Resumed,
+            ));
+        }
+        let (kernel, initrd) = (parts.read(KERNEL)?, boot::initrd(&parts.read(MODULES)?)?);
+        let boot = |hypervisor: &dyn Hypervisor| {
+            let running = Self::launch(
+                machines,
+                files,
+                hypervisor,
+                Origin::Boot { kernel: &kernel, initrd: &initrd },
+                Views::new(),
+            )?;
+            Ok((running, Start::Booted(hypervisor.identity().clone())))
+        };
+        let hypervisor = hypervisors.choose(config.hypervisor, config.jail)?;
+        let emulation_would_do = config.hypervisor != Some(Driver::Firecracker) && !config.jail;
+        match boot(&*hypervisor) {
+            Err(error @ Error::Silent(_))
+                if emulation_would_do && hypervisor.identity().cpu.is_some() =>
+            {
+                let booted = hypervisors
+                    .emulator()
+                    .and_then(|emulator| boot(&*emulator))
+                    .map_err(|_| error)?;
+                hypervisors.condemn_kvm().map(|()| booted)
+            }
+            booted => booted,
+        }
+    }
+
+    fn launch(
+        machines: &Machines,
+        files: &Files,
+        hypervisor: &dyn Hypervisor,
+        origin: Origin,
+        views: Views,
+    ) -> Result<Self> {
+        let parts = Parts::of(files)?;
+        let (config, disk, memory) =
+            (parts.require_config()?, parts.ino(ROOT_DISK)?, parts.ino(MEMORY)?);
+        let sources = sources(machines, files, &config, views);
+        let claim = files.claim(disk, "its machine is running")?;
+        let backing = machines.backing()?;
+        if let Origin::Boot { .. } = origin {
+            parts::clear_memory(files, u64::from(config.memory_mib) << 20)?;
+        }
+        let folder = backing.offer(claim.files(), disk, memory)?;
+        let directory = Directory::create(
+            machines.directory.join("running").join(folder.name()),
+            folder.path(),
+        )?;
+        // No service takes the streams that a guest opens, so each is refused.
+        let mut guest =
+            Guest::launch(hypervisor, directory, config.hardware(), origin, Box::new(|_, _| {}))?;
+        parts::drop_saved(files)?;
+        guest.start()?;
+
+        let mounted = sources.iter().map(|source| source.files.clone()).collect();
+        let relays = sources
+            .into_iter()
+            .map(|source| Relay::open(&machines.workspaces, guest.link(), source));
+        let relays = Arc::new(relays.collect::<Result<_>>()?);
+        let (files, identity) = (files.clone(), hypervisor.identity().clone());
+        let mut running = Self {
+            guest,
+            relays,
+            _folder: folder,
+            _claim: claim,
+            files,
+            mounted,
+            memory,
+            config,
+            identity,
+            frozen: true,
+        };
+        running.thaw()?;
+        Ok(running)
+    }
+
+    pub fn link(&self) -> &Arc<Link> {
+        self.guest.link()
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.guest.process().pid()
+    }
+
+    pub fn console(&self) -> String {
+        self.guest.process().console()
+    }
+
+    /// Has the guest write out its caches, if it will: one that hangs still has disks worth having.
+    pub fn sync(&self) {
+        let _ = self.link().ask(&Request::Sync);
+    }
+
+    pub fn door(&self) -> Door {
+        let (link, relays) = (self.link().clone(), Arc::downgrade(&self.relays));
+        Door {
+            link,
+            relays,
+            mounted: self.mounted.clone(),
+            environment: self.config.environment.clone(),
+        }
+    }
+
+    /// Lets a frozen workload run, as the machine of this branch and at today's time.
+    pub fn thaw(&mut self) -> Result<()> {
+        if self.frozen {
+            self.link().wake(&self.files.reference().info()?.name)?;
+            self.frozen = false;
+        }
+        Ok(())
+    }
+
+    /// Calls `act` while the branch holds the whole of the machine in `slot`, if one runs.
+    pub fn capture<T>(slot: &mut Option<Self>, act: impl FnOnce() -> T) -> Result<T> {
+        let Some(running) = slot else { return Ok(act()) };
+        let views = running.freeze()?;
+        let result = running.save(views).map(|()| act());
+        Self::carry_on(slot);
+        result
+    }
+
+    /// Saves the machine in `slot`, if one runs, and ends it. After a failure it runs on.
+    pub fn suspend(slot: &mut Option<Self>) -> Result<()> {
+        let Some(running) = slot else { return Ok(()) };
+        let views = running.freeze()?;
+        if let Err(error) = running.save(views).and_then(|()| Ok(running.files.sync()?)) {
+            Self::carry_on(slot);
+            return Err(error);
+        }
+        running.link().end("was suspended");
+        *slot = None;
+        Ok(())
+    }
+
+    pub fn shut_down(mut self) -> Result<()> {
+        self.thaw()?;
+        self.link().ask(&Request::Shutdown)
+    }
+
+    /// Stops the workload, and returns what the guest knows of its mounts.
+    fn freeze(&mut self) -> Result<Views> {
+        self.frozen = true;
+        self.link().ask(&Request::Freeze)?;
+        self.relays
+            .iter()
+            .map(Relay::save)
+            .collect::<Result<_>>()
+            .inspect_err(|_| drop(self.thaw()))
+    }
+
+    /// Pauses the guest, and leaves the branch suspended.
+    fn save(&mut self, views: Views) -> Result<()> {
+        let (files, memory) = (&self.files, self.memory);
+        let devices = self.guest.save(&mut |offset, pages| {
+            parts::store_pages(files, memory, offset, pages).map_err(io::Error::other)
+        })?;
+        parts::put_saved(
+            files,
+            &Saved { identity: self.identity.clone(), protocol: wire::VERSION, devices, views },
+        )
+    }
+
+    /// Runs the guest again after a save. One that cannot is killed.
+    fn carry_on(slot: &mut Option<Self>) {
+        let Some(running) = slot else { return };
+        if let Err(error) =
+            parts::drop_saved(&running.files).and_then(|()| running.guest.carry_on())
+        {
+            tracing::warn!("{} cannot go on after its save: {error}", address(&running.files));
+            *slot = None;
+        } else if let Err(error) = running.thaw() {
+            tracing::warn!(
+                "{} stays frozen until its next command: {error}",
+                address(&running.files)
+            );
+        }
+    }
+}
+
+/// The hypervisor that can load `saved`, or a refusal that names both.
+fn hypervisor_for(
+    machines: &Machines,
+    files: &Files,
+    config: &Config,
+    saved: &Saved,
+) -> Result<Box<dyn Hypervisor>> {
+    let hypervisors = machines.hypervisors();
+    let same = match saved.identity.cpu {
+        None => hypervisors.emulator(),
+        Some(_) => hypervisors.choose(Some(saved.identity.driver), config.jail),
+    };
+    let (saved, offered) = match same {
+        _ if saved.protocol != wire::VERSION => (
+            format!("an agent of protocol {}", saved.protocol),
+            format!("protocol {}", wire::VERSION),
+        ),
+        Ok(same) if same.identity().restores(&saved.identity) => return Ok(same),
+        Ok(other) => (saved.identity.to_string(), other.identity().to_string()),
+        Err(error) => (saved.identity.to_string(), format!("no such hypervisor ({error})")),
+    };
+    Err(Error::Incompatible { branch: address(files), saved, offered })
+}
+
+/// The workspace, and the shares that have not been deleted.
+fn sources(machines: &Machines, files: &Files, config: &Config, mut views: Views) -> Vec<Source> {
+    let shares = config.shares.iter().filter_map(|share| {
+        Some((share.files(&machines.workspaces)?, &*share.directory, share.read_only))
+    });
+    let source = |(files, directory, read_only): (Files, &str, bool)| {
+        let read_only = read_only || !files.is_writable();
+        Source { files, directory: directory.into(), read_only, saved: views.remove(directory) }
+    };
+    [(files.clone(), WORKSPACE, false)].into_iter().chain(shares).map(source).collect()
+}
