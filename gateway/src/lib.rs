@@ -4,6 +4,7 @@
 
 mod error;
 mod keys;
+pub mod nbd;
 pub mod s3;
 
 pub use error::{Error, Result};
