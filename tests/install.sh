@@ -38,6 +38,29 @@ cargo_install() {
     done
 }
 
+# QEMU comes first and alone: installing it removes a newer qemu-utils, which must then be put back.
+install_machines() {
+    have qemu-system-x86_64 || as_root env DEBIAN_FRONTEND=noninteractive sh -c \
+        'apt-get update -qq && apt-get install -qq -y --no-install-recommends qemu-system-x86'
+    apt_install qemu-utils busybox-static e2fsprogs libnbd-bin fio
+    # A machine that has a kernel keeps booting that one.
+    compgen -G '/boot/vmlinuz-*' >/dev/null || apt_install linux-image-cloud-amd64 tiny-initramfs
+}
+
+# The root of the Debian guest. It is the host's release, so that programs built here run in it.
+make_debian() {
+    local root=$tools/debian release
+    [ ! -f "$root.tar" ] || return 0
+    apt_install debootstrap
+    release=$(. /etc/os-release && echo "$VERSION_CODENAME")
+    mkdir -p "$tools"
+    as_root rm -rf --one-file-system "$root"
+    as_root debootstrap --variant=minbase --include=python3-numpy,busybox-static,e2fsprogs,curl "$release" "$root" >/dev/null
+    as_root tar -C "$root" --exclude=./var/cache/apt --exclude=./usr/share/{doc,locale,man} -c . >"$root.new"
+    as_root rm -rf --one-file-system "$root"
+    mv "$root.new" "$root.tar"
+}
+
 conda_install() {
     local package verb=install
     have micromamba || { echo "install micromamba: it is needed for $*" >&2; return 1; }

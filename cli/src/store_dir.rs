@@ -98,12 +98,23 @@ impl StoreDir {
         &self,
         bind_or_connect: impl FnOnce(&Path) -> io::Result<T>,
     ) -> io::Result<T> {
-        let socket = self.socket();
-        if socket.as_os_str().len() <= MAX_SOCKET_PATH {
-            return bind_or_connect(&socket);
+        with_short_path(&self.socket(), bind_or_connect)
+    }
+}
+
+/// Calls `bind_or_connect` with a path to `socket` that fits an address.
+pub fn with_short_path<T>(
+    socket: &Path,
+    bind_or_connect: impl FnOnce(&Path) -> io::Result<T>,
+) -> io::Result<T> {
+    match socket.parent().zip(socket.file_name()) {
+        Some((directory, name)) if socket.as_os_str().len() > MAX_SOCKET_PATH => {
+            let directory = File::open(directory)?;
+            bind_or_connect(
+                &Path::new(&format!("/proc/self/fd/{}", directory.as_raw_fd())).join(name),
+            )
         }
-        let directory = File::open(&self.0)?;
-        bind_or_connect(Path::new(&format!("/proc/self/fd/{}/{SOCKET}", directory.as_raw_fd())))
+        _ => bind_or_connect(socket),
     }
 }
 

@@ -19,6 +19,24 @@ pub fn parse_duration(text: &str) -> Result<Duration> {
     })
 }
 
+/// Parses `4096`, `512M`, `1.5G` or `10GiB`. Every unit is a power of 1,024.
+pub fn parse_size(text: &str) -> Result<u64> {
+    let upper = text.trim().to_ascii_uppercase();
+    let (number, unit) = upper.split_at(upper.find(char::is_alphabetic).unwrap_or(upper.len()));
+    let unit = unit.strip_suffix("IB").or(unit.strip_suffix('B')).unwrap_or(unit);
+    let bytes = || {
+        let power = ["", "K", "M", "G", "T", "P"].iter().position(|known| *known == unit)?;
+        let (whole, fraction) = number.trim().split_once('.').unwrap_or((number.trim(), ""));
+        let digits: u128 = format!("{whole}{fraction}").parse().ok()?;
+        let scale = 10u128.checked_pow(fraction.len().try_into().ok()?)?;
+        u64::try_from(digits.checked_mul(1 << (10 * power))? / scale).ok()
+    };
+    bytes().ok_or_else(|| {
+        Error::misuse(format!("{text:?} is not a size"))
+            .hint("write a number and a unit: 512M, 1.5G or 2T")
+    })
+}
+
 /// `1.50 MiB`.
 pub fn size(bytes: u64) -> String {
     indicatif::HumanBytes(bytes).to_string()

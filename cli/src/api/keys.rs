@@ -38,6 +38,8 @@ pub struct KeyView {
     /// As it was spelled when the key was made; null for the whole store.
     pub scope: Option<String>,
     pub read_only: bool,
+    /// Whether it reads the buckets `VOLUME--REF--root`.
+    pub root_disk: bool,
     /// RFC 3339.
     pub created: String,
     /// RFC 3339.
@@ -51,6 +53,7 @@ impl KeyView {
             owner: key.owner,
             scope: key.grant.scope.as_ref().map(|scope| scope.label.clone()),
             read_only: key.grant.read_only,
+            root_disk: key.owner || key.grant.root_disk,
             created: units::rfc3339(key.created),
             expires: key.grant.expires.map(units::rfc3339),
         }
@@ -85,6 +88,9 @@ pub struct KeyRequest {
     pub scope: Option<String>,
     #[serde(default)]
     pub read_only: bool,
+    /// Lets it read the root disks of the machines in its scope, as `VOLUME--REF--root`.
+    #[serde(default)]
+    pub root_disk: bool,
     /// Leave it out for a key that lasts until it is revoked.
     pub expires_seconds: Option<u64>,
 }
@@ -165,8 +171,12 @@ async fn create_key(
     daemon
         .blocking(move |daemon| {
             let scope = request.scope.map(|address| scope(daemon, &address)).transpose()?;
-            let key =
-                daemon.s3.keys.create(Grant { scope, read_only: request.read_only, expires })?;
+            let key = daemon.s3.keys.create(Grant {
+                scope,
+                read_only: request.read_only,
+                root_disk: request.root_disk,
+                expires,
+            })?;
             Ok(Credentials::of(&key, endpoint))
         })
         .await
@@ -214,6 +224,7 @@ fn link(daemon: &Daemon, request: &ShareRequest) -> Result<Link> {
     let key = daemon.s3.keys.create(Grant {
         scope: Some(scope(daemon, address)?),
         read_only: true,
+        root_disk: false,
         expires,
     })?;
     let url = presign(

@@ -1,7 +1,10 @@
 //! The daemon's HTTP+JSON API. Each family of routes has a file, with its bodies, its handlers and a `routes`
 //! function; the OpenAPI document is generated from them.
 
+pub mod disks;
+pub mod exec;
 pub mod keys;
+pub mod machines;
 pub mod mounts;
 pub mod refs;
 pub mod status;
@@ -45,6 +48,10 @@ fn routes() -> Routes {
         // Volumes and their refs.
         volumes::routes(),
         refs::routes(),
+        // Disks and machines.
+        disks::routes(),
+        machines::routes(),
+        exec::routes(),
         // The daemon and its doors.
         status::routes(),
         mounts::routes(),
@@ -140,4 +147,17 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Input<T> {
 /// A request's body, for blocking code to read. One that breaks off is an error to its reader.
 pub fn blocking_reader(body: Body) -> impl Read + Send + 'static {
     SyncIoBridge::new(StreamReader::new(body.into_data_stream().map_err(io::Error::other)))
+}
+
+/// A response's body, which blocking code writes. If that fails, the client sees a stream that breaks off.
+pub fn blocking_body(
+    produce: impl FnOnce(&mut dyn io::Write) -> Result<()> + Send + 'static,
+) -> Body {
+    const PIPE_BYTES: usize = 256 << 10;
+    let (writer, reader) = tokio::io::duplex(PIPE_BYTES);
+    let mut writer = SyncIoBridge::new(writer);
+    let produced = tokio::task::spawn_blocking(move || produce(&mut writer));
+    let end = async { produced.await?.map(|()| Bytes::new()).map_err(io::Error::other) };
+    let bytes = tokio_util::io::ReaderStream::with_capacity(reader, PIPE_BYTES);
+    Body::from_stream(futures::StreamExt::chain(bytes, futures::stream::once(end)))
 }

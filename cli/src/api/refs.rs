@@ -151,6 +151,8 @@ pub struct CheckpointRequest {
     /// Ramet picks a name if there is none.
     pub name: Option<String>,
     pub message: String,
+    /// Takes a machine's disks without its memory, so that it boots cold from this checkpoint.
+    pub no_memory: bool,
     /// A retry with the same id returns the first checkpoint, and makes no other.
     pub request_id: Option<String>,
 }
@@ -301,12 +303,15 @@ async fn checkpoint(
     Path(path): Path<RefPath>,
     Input(request): Input<CheckpointRequest>,
 ) -> Reply<RefView> {
-    let CheckpointRequest { name, message, request_id } = request;
+    let CheckpointRequest { name, message, no_memory, request_id } = request;
     let new = NewCheckpoint { name, message, request: request_id.unwrap_or_default() };
     daemon
         .blocking(move |daemon| {
             let files = path.files(daemon)?;
-            Ok(Json(RefView::of(files.volume(), daemon.workspaces.checkpoint(&files, &new)?)))
+            let made = daemon
+                .machines
+                .capture(&files, !no_memory, || daemon.workspaces.checkpoint(&files, &new))?;
+            Ok(Json(RefView::of(files.volume(), made)))
         })
         .await
 }
@@ -323,7 +328,9 @@ async fn branch(
     daemon
         .blocking(move |daemon| {
             let files = path.files(daemon)?;
-            Ok(Json(RefView::all(files.volume(), daemon.workspaces.branch(&files, &new)?)))
+            let made =
+                daemon.machines.capture(&files, true, || daemon.workspaces.branch(&files, &new))?;
+            Ok(Json(RefView::all(files.volume(), made)))
         })
         .await
 }
@@ -339,7 +346,13 @@ async fn rollback(
     daemon
         .blocking(move |daemon| {
             let files = path.files(daemon)?;
-            let done = daemon.workspaces.rollback(&files, request.to.as_deref());
+            let to = request.to.as_deref();
+            // A mistyped name must not cost a machine its running commands.
+            let known =
+                to.map(|name| files.volume().get(name)).transpose().map_err(ramet_vmm::Error::from);
+            let done = known.and_then(|_| {
+                daemon.machines.replace(&files, || daemon.workspaces.rollback(&files, to))
+            });
             let done = done.doing(format_args!("roll back {}/{}", path.volume, path.reference))?;
             let view = |info| RefView::of(files.volume(), info);
             Ok(Json(RolledBack { to: view(done.to), undo: view(done.undo) }))

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use utoipa_axum::routes;
 
+use super::machines::HypervisorView;
 use super::{Reply, Routes, Shared};
 use crate::daemon::Daemon;
 use crate::daemon::mounts::MountView;
@@ -34,6 +35,10 @@ pub struct Status {
     pub free_bytes: u64,
     pub mounts: Vec<MountView>,
     pub s3: crate::daemon::s3::View,
+    /// The NBD server's Unix socket.
+    #[schema(value_type = String)]
+    pub nbd: PathBuf,
+    pub machines: HypervisorView,
 }
 
 impl Status {
@@ -49,6 +54,8 @@ impl Status {
             free_bytes: store.space()?.free,
             mounts: daemon.mounts.list(),
             s3: daemon.s3.view.clone(),
+            nbd: daemon.nbd.socket().to_owned(),
+            machines: HypervisorView::of(daemon.machines.hypervisors()),
         })
     }
 }

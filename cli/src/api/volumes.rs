@@ -216,6 +216,12 @@ pub fn delete(daemon: &Daemon, addresses: &[Address]) -> Reply<Deleted> {
             None => volumes.insert(address.volume.as_str()),
         };
     }
+    daemon.machines.kill(|files| {
+        let (volume, name) =
+            (files.volume().name(), files.reference().info().map(|info| info.name));
+        volumes.contains(volume)
+            || name.is_ok_and(|name| refs.get(volume).is_some_and(|names| names.contains(&name)))
+    });
     for (volume, names) in refs.into_iter().filter(|(volume, _)| !volumes.contains(volume)) {
         daemon
             .workspaces

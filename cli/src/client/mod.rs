@@ -92,6 +92,25 @@ impl Client {
         self.decode(self.receive(stream)?)
     }
 
+    /// Posts what `produce` writes, on a thread of its own, while the caller reads the response.
+    pub fn converse(
+        &self,
+        url: &str,
+        produce: impl FnOnce(&mut dyn Write) -> io::Result<()> + Send + 'static,
+    ) -> Result<Response> {
+        let mut stream = self.connect()?;
+        let head = wire::head("POST", url, "Transfer-Encoding: chunked");
+        let writer = stream
+            .write_all(head.as_bytes())
+            .and_then(|()| stream.try_clone())
+            .map_err(|error| self.lost(error))?;
+        std::thread::spawn(move || {
+            let mut chunks = Chunks::new(&writer);
+            produce(&mut chunks).and_then(|()| chunks.finish())
+        });
+        self.receive(stream)
+    }
+
     /// A connection to the daemon.
     pub fn connect(&self) -> Result<UnixStream> {
         match launch::connect(&self.store)? {

@@ -71,6 +71,8 @@ fn print_status(context: &Context, status: &status::Status) -> Result<()> {
         let free = units::size(status.free_bytes);
         line(out, "store", &format!("{} ({volumes}, {free} free)", status.store.display()))?;
         line(out, "api", &status.socket.to_string_lossy())?;
+        line(out, "nbd", &status.nbd.to_string_lossy())?;
+        line(out, "vm", &status.machines.describe())?;
         for mount in &status.mounts {
             line(out, "mount", &super::mounts::describe(mount))?;
         }

@@ -3,11 +3,14 @@
 use std::io;
 
 use clap::Args;
+use ramet_vmm::boot;
+use ramet_vmm::hypervisor::Hypervisors;
 use rustix::fs::{Access, access, statvfs};
 use serde::Serialize;
 
 use super::Context;
 use crate::api::OTHER_VERSION_HINT;
+use crate::api::machines::HypervisorView;
 use crate::api::status::Status;
 use crate::error::{Doing, Error, Result};
 use crate::output::printable;
@@ -44,6 +47,7 @@ impl Doctor {
             Check::new("store", check_store(context.client.store())),
             Check::new("fuse", fuse.map_err(Error::from)),
         ];
+        checks.extend(check_machines(context.client.store()));
         match context.client.without_start().get::<Status>("/v1/status") {
             Ok(status) => checks.extend(check_daemon(status)),
             Err(error) if error.code == "no_daemon" => {
@@ -56,7 +60,11 @@ impl Doctor {
         }
         context.print(&checks, |out| {
             for check in &checks {
-                let verdict = if check.ok { "ok" } else { "FAIL" };
+                let verdict = match (check.ok, &check.hint) {
+                    (true, None) => "ok",
+                    (true, Some(_)) => "note",
+                    (false, _) => "FAIL",
+                };
                 writeln!(out, "{verdict:<6}{:<8}{}", check.name, printable(&check.detail))?;
                 if let Some(hint) = &check.hint {
                     writeln!(out, "{:14}hint: {}", "", printable(hint))?;
@@ -85,6 +93,23 @@ fn check_store(store: &StoreDir) -> Result<String> {
             .hint("free some of the disk, or delete refs and run `ramet gc`"));
     }
     Ok(detail)
+}
+
+/// All else works without machines, so what they lack is advice and fails nothing.
+fn check_machines(store: &StoreDir) -> Vec<Check> {
+    let hypervisor = HypervisorView::of(&Hypervisors::new(&store.path().join("machines")));
+    let detail = hypervisor.describe();
+    let kernel = boot::check_agent().and_then(|()| boot::Kernel::installed());
+    let kernel = kernel.map(|path| format!("guests boot {}", path.display())).map_err(Error::from);
+    vec![
+        Check {
+            name: "vm",
+            ok: true,
+            detail,
+            hint: hypervisor.problem.and_then(|problem| problem.hint),
+        },
+        Check { ok: true, ..Check::new("kernel", kernel) },
+    ]
 }
 
 fn check_daemon(status: Status) -> Vec<Check> {

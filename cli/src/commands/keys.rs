@@ -20,6 +20,9 @@ struct Limits {
     /// Let the key change nothing
     #[arg(long)]
     read_only: bool,
+    /// Let the key also read machines' root disks, as the buckets VOLUME--REF--root
+    #[arg(long)]
+    root_disk: bool,
     /// End the key after this long: 30m, 1h, 7d
     #[arg(long, value_name = "DURATION", value_parser = units::parse_duration)]
     expires: Option<Duration>,
@@ -28,7 +31,12 @@ struct Limits {
 impl Limits {
     fn request(self) -> KeyRequest {
         let expires_seconds = self.expires.map(|lifetime| lifetime.as_secs());
-        KeyRequest { scope: self.scope, read_only: self.read_only, expires_seconds }
+        KeyRequest {
+            scope: self.scope,
+            read_only: self.read_only,
+            root_disk: self.root_disk,
+            expires_seconds,
+        }
     }
 }
 
@@ -91,7 +99,8 @@ fn describe(key: &KeyView) -> [String; 5] {
         (false, true) => "read-only",
         (false, false) => "read-write",
     };
-    let scope = key.scope.clone().unwrap_or_else(|| "the whole store".to_owned());
+    let disks = if key.root_disk { ", with root disks" } else { "" };
+    let scope = format!("{}{disks}", key.scope.as_deref().unwrap_or("the whole store"));
     let expires = key.expires.as_deref().map_or_else(|| "never".to_owned(), units::relative);
     [key.id.clone(), scope, access.to_owned(), units::relative(&key.created), expires]
 }

@@ -2,12 +2,14 @@
 
 mod create;
 mod daemon;
+mod disk;
 mod doctor;
 mod keys;
 mod list;
 mod manual;
 mod mounts;
 mod refs;
+mod vm;
 
 use std::error::Error as _;
 use std::ffi::OsString;
@@ -94,6 +96,11 @@ commands! {
     Key(keys::Key),
     /// Print a URL with which anyone can read one file for a while
     Share(keys::Share),
+
+    /// Make and import disks for NBD clients
+    Disk(disk::Disk),
+    /// Give a branch a Linux machine, and run commands in it
+    Vm(vm::Vm),
 
     /// Run the daemon; other commands start it when they need it
     Serve(daemon::Serve),

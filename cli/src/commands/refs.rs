@@ -22,6 +22,9 @@ pub struct Checkpoint {
     /// A note, shown by `list` and `log`
     #[arg(short, long, value_name = "TEXT", allow_hyphen_values = true)]
     message: Option<String>,
+    /// Take a machine's disks alone: from this checkpoint it boots cold
+    #[arg(long)]
+    no_memory: bool,
     /// Makes a retry safe: the same id returns the first result
     #[arg(long, value_name = "ID")]
     request_id: Option<String>,
@@ -32,6 +35,7 @@ impl Checkpoint {
         let request = CheckpointRequest {
             name: self.name.map(|name| self.branch.sibling(&name)).transpose()?,
             message: self.message.unwrap_or_default(),
+            no_memory: self.no_memory,
             request_id: self.request_id,
         };
         let checkpoint: RefView =

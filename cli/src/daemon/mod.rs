@@ -5,6 +5,7 @@
 //! - Stopping ends the sources of writes first, and closes the store last.
 
 pub mod mounts;
+mod nbd;
 pub mod process;
 pub mod s3;
 pub mod settings;
@@ -15,10 +16,12 @@ use std::time::SystemTime;
 
 use ramet_fs::Workspaces;
 use ramet_gateway::Keys;
+use ramet_vmm::machine::Machines;
 use tokio::sync::OnceCell;
 use tokio_util::sync::CancellationToken;
 
 use self::mounts::Mounts;
+use self::nbd::Nbd;
 use self::s3::S3;
 use self::settings::SettingsFile;
 use crate::error::{Error, Result};
@@ -35,6 +38,9 @@ pub struct Options {
     no_mount: bool,
     #[command(flatten)]
     s3: s3::Options,
+    /// Serve NBD on this Unix socket [default: nbd.sock in the store]
+    #[arg(long, value_name = "SOCKET")]
+    nbd: Option<PathBuf>,
 }
 
 /// What the API's handlers share.
@@ -45,6 +51,8 @@ pub struct Daemon {
     pub settings: Arc<SettingsFile>,
     pub mounts: Mounts,
     pub s3: S3,
+    pub nbd: Nbd,
+    pub machines: Arc<Machines>,
     pub started: SystemTime,
     /// Cancelled once `stop` has done its work.
     pub stopped: CancellationToken,
@@ -58,6 +66,9 @@ impl Daemon {
         let workspaces = Workspaces::open_dir(dir.path())?;
         let settings = Arc::new(SettingsFile::load(dir.settings())?);
         let s3 = S3::start(&workspaces, Keys::open(dir.path())?, &settings, options.s3).await?;
+        let nbd = Nbd::start(&dir, &workspaces, &settings, options.nbd.as_deref())?;
+        let machines =
+            Machines::new(workspaces.clone(), dir.path().canonicalize()?.join("machines"))?;
         let mounts = Mounts::new(&dir, &workspaces, &settings)?;
         mounts.restore(options.mount.as_deref(), options.no_mount)?;
         Ok(Arc::new(Self {
@@ -66,6 +77,8 @@ impl Daemon {
             settings,
             mounts,
             s3,
+            nbd,
+            machines,
             started: SystemTime::now(),
             stopped: CancellationToken::new(),
             outcome: OnceCell::new(),
@@ -96,6 +109,8 @@ impl Daemon {
         let _ = std::fs::remove_file(self.dir.socket());
         self.s3.stop().await;
         self.blocking(|daemon| {
+            daemon.machines.close();
+            daemon.nbd.close();
             daemon.mounts.close();
             Ok(daemon.workspaces.close()?)
         })

@@ -19,6 +19,8 @@ pub struct Settings {
     /// `None` until the first mount or unmount: the default mount then applies.
     pub mounts: Option<Vec<SavedMount>>,
     pub s3: super::s3::Saved,
+    /// The NBD socket, if it is not the one in the store.
+    pub nbd: Option<PathBuf>,
     /// What a later version wrote, kept for it.
     #[serde(flatten)]
     unknown: serde_json::Map<String, serde_json::Value>,

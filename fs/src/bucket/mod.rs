@@ -10,6 +10,7 @@ mod key;
 mod list;
 mod metadata;
 mod object;
+mod root_disk;
 mod upload;
 mod write;
 
@@ -18,5 +19,6 @@ pub use key::is_within;
 pub use list::{Item, Page, Query, common_prefix, list};
 pub use metadata::{Algorithm, Checksum, Metadata, PartSummary};
 pub use object::{Condition, Object, Tags};
+pub use root_disk::RootBucket;
 pub use upload::{MAX_PARTS, Part, Plan, Upload, Uploads};
 pub use write::{Bucket, Content, Stored};

@@ -16,6 +16,8 @@ const EMPTY_ETAG: &str = "d41d8cd98f00b204e9800998ecf8427e";
 pub struct Object {
     pub(super) tree: Tree,
     pub(super) ino: Ino,
+    /// For a file inside a root disk, its path there. `ino` is then the disk.
+    pub(super) inside: Option<String>,
     /// In bytes.
     pub size: u64,
     /// The file's modification time.
@@ -51,13 +53,22 @@ impl Object {
             }
             _ => return Ok(None),
         };
-        Ok(Some(Self { tree: tree.clone(), ino, size, modified: inode.mtime, metadata }))
+        Ok(Some(Self {
+            tree: tree.clone(),
+            ino,
+            inside: None,
+            size,
+            modified: inode.mtime,
+            metadata,
+        }))
     }
 
     /// Up to `length` bytes from `offset`.
     pub fn read(&self, offset: u64, length: usize) -> Result<Vec<u8>> {
         if offset >= self.size {
             Ok(Vec::new())
+        } else if let Some(path) = &self.inside {
+            super::root_disk::read(&self.tree, path, offset, length)
         } else {
             Ok(self.tree.read(self.ino, offset, length)?)
         }
@@ -85,7 +96,7 @@ impl Object {
 }
 
 /// 32 hexadecimal digits that depend on all of `fields`.
-fn tag(fields: &[&[u8]]) -> String {
+pub(super) fn tag(fields: &[&[u8]]) -> String {
     blake3::hash(&fields.concat()).to_hex()[..32].to_owned()
 }
 

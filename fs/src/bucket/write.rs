@@ -4,6 +4,8 @@ use std::ops::Range;
 
 use ramet_store::{MAIN, Timestamp};
 
+use ramet_store::MAX_EXTENT_BYTES;
+
 use super::key::{Key, Trail};
 use super::{Condition, Error, Metadata, Object, Result};
 use crate::{Edit, Files, Ino, Kind, NewInode, SetInode, Staged, Tree, Workspaces};
@@ -30,7 +32,19 @@ impl Content {
     ) -> Result<Self> {
         let mut staged = stage(into)?;
         for (object, range) in ranges.into_iter().filter(|(_, range)| !range.is_empty()) {
-            staged.append_shared(&object.tree, object.ino, range.start, range.end - range.start)?;
+            if object.inside.is_none() {
+                staged.append_shared(
+                    &object.tree,
+                    object.ino,
+                    range.start,
+                    range.end - range.start,
+                )?;
+                continue;
+            }
+            for offset in range.clone().step_by(MAX_EXTENT_BYTES) {
+                let left = usize::try_from(range.end - offset).unwrap_or(usize::MAX);
+                staged.append(&object.read(offset, left.min(MAX_EXTENT_BYTES))?)?;
+            }
         }
         Ok(Self::Staged(staged))
     }

@@ -5,7 +5,7 @@ use std::time::SystemTime;
 use ramet_store::{RefId, VolumeId};
 use serde::{Deserialize, Serialize};
 
-/// What a key may do. The default is everything, for ever.
+/// What a key may do. The default is all files, for ever.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)] // A limit that this version does not know must not be dropped.
 pub struct Grant {
@@ -13,6 +13,9 @@ pub struct Grant {
     pub scope: Option<Scope>,
     /// It may change nothing.
     pub read_only: bool,
+    /// It may also read the root disks of the machines in its scope. The owner key always may.
+    #[serde(default)]
+    pub root_disk: bool,
     /// It stops working at this time.
     pub expires: Option<SystemTime>,
 }

@@ -1,7 +1,7 @@
 //! The listings of a bucket: objects in both versions of the call, object versions, and uploads.
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
-use ramet_fs::bucket::{self, Query, Uploads, common_prefix, is_within};
+use ramet_fs::bucket::{Query, Uploads, common_prefix, is_within};
 use s3s::dto::{
     self, CommonPrefix, EncodingType, ListMultipartUploadsInput, ListMultipartUploadsOutput,
 };
@@ -64,10 +64,8 @@ impl Listing {
         with_owner: bool,
     ) -> S3Result<Listed> {
         let (prefix, delimiter, within) = (&self.prefix, &self.delimiter, caller.key.grant.path());
-        let tree = caller.bucket(bucket)?.files().tree().or_s3()?;
         let page =
-            bucket::list(&tree, &Query { prefix, delimiter, after, limit: self.limit, within })
-                .or_s3()?;
+            caller.list(bucket, &Query { prefix, delimiter, after, limit: self.limit, within })?;
         let next = page.items.last().filter(|_| page.truncated).map(|item| item.key.clone());
         let mut listed = Listed { objects: Vec::new(), prefixes: Vec::new(), next };
         for item in page.items {

@@ -55,18 +55,18 @@ operations! {
     delete_bucket(DeleteBucketInput) -> DeleteBucketOutput = buckets::delete;
     head_bucket(HeadBucketInput) -> HeadBucketOutput = |caller, request| {
         let output = HeadBucketOutput { bucket_region: Some(REGION.into()), ..Default::default() };
-        reply(caller.bucket(&request.input.bucket), output)
+        reply(caller.check_bucket(&request.input.bucket), output)
     };
 
     // Clients ask these along the way. Each answer is true: us-east-1, no versions, no tags, and no grants.
     get_bucket_location(GetBucketLocationInput) -> GetBucketLocationOutput =
-        |caller, request| reply(caller.bucket(&request.input.bucket), Default::default());
+        |caller, request| reply(caller.check_bucket(&request.input.bucket), Default::default());
     get_bucket_versioning(GetBucketVersioningInput) -> GetBucketVersioningOutput =
-        |caller, request| reply(caller.bucket(&request.input.bucket), Default::default());
+        |caller, request| reply(caller.check_bucket(&request.input.bucket), Default::default());
     get_object_tagging(GetObjectTaggingInput) -> GetObjectTaggingOutput =
         |caller, request| reply(caller.object(&request.input.bucket, &request.input.key), Default::default());
     get_bucket_acl(GetBucketAclInput) -> GetBucketAclOutput = |caller, request| {
-        reply(caller.bucket(&request.input.bucket), GetBucketAclOutput { owner: owner(), grants: private() })
+        reply(caller.check_bucket(&request.input.bucket), GetBucketAclOutput { owner: owner(), grants: private() })
     };
     get_object_acl(GetObjectAclInput) -> GetObjectAclOutput = |caller, request| {
         let output = GetObjectAclOutput { owner: owner(), grants: private(), ..Default::default() };

@@ -5,7 +5,9 @@
 
 mod depth;
 mod git;
+mod machines;
 mod measure;
+mod nbd;
 mod record;
 mod refs;
 mod report;
@@ -26,6 +28,8 @@ const FAMILIES: &[Family] = &[
     ("git", "git and tar on CPython's library", git::run),
     ("s3", "s5cmd against the gateway and against MinIO", s3::run),
     ("s3-memory", "the gateway's memory under a huge PUT and a crowd", s3::memory),
+    ("nbd", "random 4 KiB requests over NBD", nbd::run),
+    ("machines", "forks of a running 512 MiB guest", machines::run),
 ];
 
 fn main() -> ExitCode {

@@ -1,0 +1,104 @@
+//! `vm create`. The image and the kernel are the user's files, so they are read here and not by the daemon.
+
+use std::fs::File;
+use std::io::{self, IsTerminal};
+use std::path::PathBuf;
+
+use clap::Args;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use ramet_fs::disk::sparse;
+use ramet_vmm::boot::Kernel;
+use ramet_vmm::hypervisor::Driver;
+use ramet_vmm::image::RootDisk;
+
+use super::exec::parse_variable;
+use super::{Branch, Context};
+use crate::api::machines::{MachineRequest, MachineView, ShareView};
+use crate::error::{Doing, Error, Result};
+use crate::{output, units};
+
+#[derive(Args)]
+pub struct Create {
+    #[command(flatten)]
+    of: Branch,
+    /// An ext4 image, a root folder or tar, an OCI layout, a `docker save` archive or a registry reference
+    /// [default: the host's static busybox]
+    #[arg(long)]
+    image: Option<String>,
+    /// A vmlinuz or a vmlinux [default: an installed kernel]
+    #[arg(long, value_name = "FILE")]
+    kernel: Option<PathBuf>,
+    /// The guest's memory
+    #[arg(long, value_name = "SIZE", default_value = "512M", value_parser = units::parse_size)]
+    memory: u64,
+    /// The guest's processors
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    cpus: u8,
+    /// The root disk's size [default: the image and 8G more; an ext4 image's own]
+    #[arg(long, value_name = "SIZE", value_parser = units::parse_size)]
+    disk_size: Option<u64>,
+    /// [default: Firecracker where it and KVM are found, else QEMU]
+    #[arg(long, value_parser = PossibleValuesParser::new(["firecracker", "qemu"])
+        .map(|name| if name == "qemu" { Driver::Qemu } else { Driver::Firecracker }))]
+    hypervisor: Option<Driver>,
+    /// Run Firecracker under its jailer, which needs a daemon that is root
+    #[arg(long)]
+    jail: bool,
+    /// Mount another ref in the guest; it does not fork with the machine
+    #[arg(long, value_name = "VOLUME/REF:DIR[:ro]", value_parser = parse_share)]
+    share: Vec<ShareView>,
+    /// Set a variable for every command; it is stored in the branch
+    #[arg(short, long, value_name = "NAME[=VALUE]", value_parser = parse_variable)]
+    env: Vec<String>,
+}
+
+impl Create {
+    pub fn run(self, context: &Context) -> Result<MachineView> {
+        let mut request = MachineRequest {
+            memory_mib: u32::try_from(self.memory >> 20).unwrap_or(u32::MAX),
+            cpus: self.cpus,
+            hypervisor: self.hypervisor,
+            jail: self.jail,
+            environment: self.env,
+            shares: self.share,
+            dry_run: true,
+        };
+        // An image can take minutes, so every other refusal comes first.
+        let url = self.of.branch.ref_url("/machine");
+        context.client.call::<()>("PUT", &url, &request)?;
+        let kernel = Kernel::read(&self.kernel.map_or_else(Kernel::installed, Ok)?)?;
+
+        let report = |step: &str| {
+            if !context.json && io::stderr().is_terminal() {
+                eprintln!("{step}");
+            }
+        };
+        let disk = RootDisk::build(self.image.as_deref(), self.disk_size, &report)?;
+        request.environment.splice(..0, disk.environment.iter().cloned());
+        request.dry_run = false;
+        report("storing the root disk");
+        context.client.upload("PUT", &url, |out| {
+            output::json_line(out, &request)?;
+            File::open(&disk.path)
+                .and_then(|file| sparse::send_file(&file, out))
+                .doing("send the root disk")?;
+            Ok([kernel.image, kernel.modules]
+                .iter()
+                .try_for_each(|bytes| sparse::send_bytes(bytes, out))?)
+        })
+    }
+}
+
+fn parse_share(text: &str) -> Result<ShareView> {
+    let (rest, read_only) =
+        text.strip_suffix(":ro").map_or((text.trim_end_matches(":rw"), false), |rest| (rest, true));
+    match rest.split_once(':').filter(|(_, directory)| !directory.contains(':')) {
+        Some((address, directory)) => Ok(ShareView {
+            address: address.into(),
+            directory: directory.trim_end_matches('/').into(),
+            read_only,
+        }),
+        None => Err(Error::misuse(format!("{text:?} is not a share"))
+            .hint("write VOLUME/REF:DIR or VOLUME/REF:DIR:ro")),
+    }
+}

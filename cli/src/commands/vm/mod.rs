@@ -1,0 +1,154 @@
+//! `vm`: the machine of a branch.
+
+mod create;
+mod exec;
+mod terminal;
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use clap::{Args, Subcommand};
+use ramet_fs::disk::sparse;
+
+use super::Context;
+use crate::address::Address;
+use crate::api::machines::{MachineView, StartRequest};
+use crate::client::escape;
+use crate::error::{Doing, Error, Result};
+use crate::output::{self, Table};
+use crate::units;
+
+#[derive(Args)]
+pub struct Vm {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Args)]
+struct Branch {
+    #[arg(value_name = "VOLUME[/BRANCH]")]
+    branch: Address,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Give a branch a machine
+    Create(create::Create),
+    /// Resume a machine, or boot it
+    Start {
+        #[command(flatten)]
+        of: Branch,
+        /// Boot from the root disk, and drop the saved memory
+        #[arg(long)]
+        cold: bool,
+    },
+    /// Run a command in a machine, which is woken if need be
+    Exec(exec::Exec),
+    /// Save a machine's memory in its branch, and free the host's
+    Suspend(Branch),
+    /// Shut a machine down: its processes end, and its files stay
+    Stop(Branch),
+    /// List the machines
+    List {
+        /// Only this volume's
+        volume: Option<String>,
+    },
+    /// Write a machine's root disk to a raw, sparse image
+    Export {
+        #[arg(value_name = "VOLUME[/REF]")]
+        source: Address,
+        /// A file that does not exist yet
+        file: PathBuf,
+    },
+    /// Print the end of a running machine's console
+    Console(Branch),
+    /// Delete a branch's machine with its root disk; checkpoints keep theirs
+    Remove {
+        #[arg(value_name = "VOLUME/BRANCH")]
+        branch: Address,
+    },
+}
+
+impl Vm {
+    pub fn run(self, context: &Context) -> Result<()> {
+        let client = &context.client;
+        match self.command {
+            Command::Create(create) => show(context, &create.run(context)?),
+            Command::Exec(exec) => exec.run(context),
+            Command::Start { of, cold } => {
+                show(context, &client.post(&of.url("start"), &StartRequest { cold })?)
+            }
+            Command::Suspend(of) => show(context, &client.post(&of.url("suspend"), &())?),
+            Command::Stop(of) => show(context, &client.post(&of.url("stop"), &())?),
+            Command::List { volume } => list(context, volume),
+            Command::Export { source, file } => export(context, &source, &file),
+            Command::Console(of) => {
+                let console: String = client.get(&of.url("console"))?;
+                context.print(&console, |out| out.write_all(console.as_bytes()))
+            }
+            Command::Remove { branch } => {
+                branch.require_ref("vm remove")?;
+                let removed: MachineView = client.delete(&branch.ref_url("/machine"))?;
+                context.print(&removed, |out| writeln!(out, "removed the machine of {branch}"))
+            }
+        }
+    }
+}
+
+impl Branch {
+    fn url(&self, action: &str) -> String {
+        self.branch.ref_url(&format!("/machine/{action}"))
+    }
+}
+
+fn show(context: &Context, machine: &MachineView) -> Result<()> {
+    context.print(machine, |out| {
+        machine
+            .notices
+            .iter()
+            .try_for_each(|notice| writeln!(out, "{}", output::printable(notice)))?;
+        writeln!(out, "{} is {}", machine.address(), machine.state)
+    })
+}
+
+fn list(context: &Context, volume: Option<String>) -> Result<()> {
+    let query = volume.map(|volume| format!("?volume={}", escape(volume))).unwrap_or_default();
+    let machines: Vec<MachineView> = context.client.get(&format!("/v1/machines{query}"))?;
+    context.print(&machines, |out| {
+        let mut table = Table::new(&["BRANCH", "STATE", "MEMORY", "CPUS", "DISK", "SHARES"]);
+        for machine in &machines {
+            let shares: Vec<_> = machine
+                .shares
+                .iter()
+                .map(|share| format!("{}:{}", share.address, share.directory))
+                .collect();
+            let (memory, disk) =
+                (units::size(u64::from(machine.memory_mib) << 20), units::size(machine.disk_bytes));
+            table.row([
+                machine.address(),
+                machine.state.clone(),
+                memory,
+                machine.cpus.to_string(),
+                disk,
+                shares.join(" "),
+            ]);
+        }
+        write!(out, "{table}")
+    })
+}
+
+fn export(context: &Context, source: &Address, path: &Path) -> Result<()> {
+    let mut stream = context.client.send("GET", &source.ref_url("/machine/disk"), b"")?;
+    let file = File::create_new(path)
+        .map_err(|error| Error::from(error).hint("name a new file in a folder that you can write"));
+    let file = file.doing(format_args!("make {}", path.display()))?;
+    let size = sparse::receive(&mut stream, |offset, bytes| file.write_all_at(bytes, offset));
+    let size =
+        size.and_then(|size| file.set_len(size).and_then(|()| file.sync_all()).map(|()| size));
+    let size = size
+        .inspect_err(|_| drop(std::fs::remove_file(path)))
+        .doing(format_args!("export to {}", path.display()))?;
+    let done = serde_json::json!({"file": path.to_string_lossy(), "size_bytes": size});
+    context.print(&done, |out| writeln!(out, "wrote {} ({})", path.display(), units::size(size)))
+}

@@ -1,0 +1,115 @@
+//! A daemon with the volume `app`, and short ways to its machines.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use ramet_tests::{Outcome, Ramet};
+use serde_json::Value;
+
+/// Emulation is slow on a busy machine, and slower still when nested.
+const DEADLINE: Duration = Duration::from_secs(1500);
+
+/// Starts a process that counts how often it is asked, with a secret that is only in its memory.
+const WITNESS: &str = r#"
+    mkfifo /dev/shm/ask /dev/shm/answer
+    (secret=$(cat /proc/sys/kernel/random/uuid); n=0
+     while read _ </dev/shm/ask; do n=$((n + 1)); echo "$secret $n" >/dev/shm/answer; done) &"#;
+
+pub struct Lab {
+    pub ramet: Ramet,
+    /// For `vm create`.
+    flags: &'static str,
+}
+
+impl std::ops::Deref for Lab {
+    type Target = Ramet;
+
+    fn deref(&self) -> &Ramet {
+        &self.ramet
+    }
+}
+
+impl Lab {
+    pub fn new(flags: &'static str) -> Self {
+        let ramet = Ramet::with_deadline(DEADLINE);
+        ramet.serve("");
+        ramet.ok("create app");
+        Self { ramet, flags }
+    }
+
+    /// Gives `app/main` a small machine.
+    pub fn create(&self, more: &str) {
+        self.ok(format!("vm create app --memory 192M {} {more}", self.flags));
+    }
+
+    /// Runs a shell script in the machine of a branch of `app`. It ends at the first command that fails.
+    #[track_caller]
+    pub fn try_in(&self, branch: &str, script: &str) -> Outcome {
+        self.run(["vm", "exec", &format!("app/{branch}"), "--", "sh", "-ec", script])
+    }
+
+    /// The trimmed output of a script that must succeed.
+    #[track_caller]
+    pub fn inside(&self, branch: &str, script: &str) -> String {
+        self.try_in(branch, script).ok().trim().to_owned()
+    }
+
+    /// Starts the witness in `main`, and returns its secret.
+    pub fn start_witness(&self) -> String {
+        self.inside("main", WITNESS);
+        self.ask_witness("main").0
+    }
+
+    /// The witness's secret, and how often it has been asked.
+    #[track_caller]
+    pub fn ask_witness(&self, branch: &str) -> (String, u32) {
+        let answer =
+            self.inside(branch, "test -p /dev/shm/ask; echo >/dev/shm/ask; cat /dev/shm/answer");
+        let (secret, count) = answer.split_once(' ').unwrap();
+        (secret.to_owned(), count.parse().unwrap())
+    }
+
+    #[track_caller]
+    pub fn machine(&self, branch: &str) -> Value {
+        let machines = self.json("vm list app");
+        machines
+            .as_array()
+            .unwrap()
+            .iter()
+            .find(|machine| machine["name"] == branch)
+            .unwrap()
+            .clone()
+    }
+
+    /// A signed S3 request with the owner's key. `arguments` are curl's, and end with `BUCKET/KEY`.
+    #[track_caller]
+    pub fn s3(&self, arguments: &str) -> String {
+        self.try_s3("", arguments).ok()
+    }
+
+    /// The same with a key that `ramet env` makes from `key_flags`.
+    pub fn try_s3(&self, key_flags: &str, arguments: &str) -> Outcome {
+        let (options, path) = arguments.rsplit_once(' ').unwrap_or(("", arguments));
+        let script = format!(
+            r#"eval "$(ramet env {key_flags})"
+               curl -sSf --noproxy '*' --aws-sigv4 "aws:amz:$AWS_REGION:s3" -u "$AWS_ACCESS_KEY_ID:$AWS_SECRET_ACCESS_KEY" \
+                   -H x-amz-content-sha256:UNSIGNED-PAYLOAD {options} "$AWS_ENDPOINT_URL/{path}""#
+        );
+        self.try_sh(".", &script)
+    }
+
+    /// Stops a machine, and has `e2fsck` check its root disk, which stays in `BRANCH.img`.
+    #[track_caller]
+    pub fn check_root_disk(&self, branch: &str) {
+        let script = format!(
+            "ramet vm stop app/{branch}; ramet vm export app/{branch} {branch}.img; /sbin/e2fsck -fn {branch}.img"
+        );
+        self.sh(".", &script);
+    }
+}
+
+/// A Debian root with Python and numpy, which `tests/run` makes with debootstrap.
+pub fn debian() -> PathBuf {
+    let path = PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("../target/tools/debian.tar");
+    path.canonicalize().expect("the Debian image is missing: run tests/run")
+}

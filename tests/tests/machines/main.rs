@@ -1,0 +1,39 @@
+//! Disks and machines, through the real binary, with real Linux guests.
+//!
+//! The suite below runs under both drivers. `tests/run` adds the Firecracker half when it finds that program:
+//! directly where KVM works, and elsewhere inside an emulated host.
+
+#![allow(clippy::unwrap_used)]
+
+mod emulated_host;
+mod exec;
+mod hostile;
+mod lab;
+mod nbd;
+mod workspace;
+
+macro_rules! suite {
+    ($($module:ident::$name:ident,)*) => {
+        mod qemu {$(
+            #[test]
+            fn $name() {
+                crate::$module::$name(&crate::lab::Lab::new("--hypervisor qemu"));
+            }
+        )*}
+
+        mod firecracker {
+            $(
+                #[test]
+                #[ignore = "needs Firecracker and KVM"]
+                fn $name() {
+                    crate::$module::$name(&crate::lab::Lab::new("--hypervisor firecracker"));
+                }
+            )*
+        }
+    };
+}
+
+suite! {
+    exec::exec_carries_input_output_and_status,
+    workspace::the_workspace_is_the_branch_across_forks_and_restores,
+}
