@@ -36,7 +36,7 @@ pub enum Error {
     #[error("part {0} was not uploaded, or has another ETag")]
     NoPart(u16),
     /// The parts are not in ascending order.
-    #[error("list the parts in ascending order, each once")]
+    #[error("list the parts in ascending order")]
     PartOrder,
     /// A part other than the last is too small.
     #[error("part {0} is under 5 MiB, which only the last part may be")]

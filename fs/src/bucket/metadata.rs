@@ -4,7 +4,8 @@
 //! format u8 = 1 | data version [16] | etag | upload | count, (name, value)… | checksum | count, (size, digest)…
 //! checksum: algorithm u8 (0: none), then composite u8 | digest
 //! ```
-//! Counts and sizes are varints, and a string of bytes follows its length.
+//! Counts and sizes are varints, and a string of bytes follows its length. On a directory, what follows is the body of
+//! the key that ends in a slash.
 
 use ramet_store::codec::{Reader, Writer};
 
@@ -91,8 +92,8 @@ impl Metadata {
         out
     }
 
-    /// The metadata, and the data version that it describes.
-    pub(super) fn decode(bytes: &[u8]) -> ramet_store::Result<(Version, Self)> {
+    /// The data version that the metadata describes, the metadata, and what follows it.
+    pub(super) fn decode(bytes: &[u8]) -> ramet_store::Result<(Version, Self, &[u8])> {
         let unknown = |what: &str, id: u8| ramet_store::Error::Unsupported(format!("{what} {id}"));
         let mut input = Reader::new(bytes, "an object's metadata");
         match input.u8()? {
@@ -119,7 +120,7 @@ impl Metadata {
                 .parts
                 .push(PartSummary { size: input.varint()?, digest: input.bytes()?.to_vec() });
         }
-        Ok((version, metadata))
+        Ok((version, metadata, input.rest()))
     }
 }
 
@@ -144,14 +145,14 @@ mod tests {
     #[test]
     fn metadata_survives_encoding_and_no_prefix_of_it_decodes() {
         let bytes = with_parts(3).encode(Version([7; 16])).unwrap();
-        assert_eq!(Metadata::decode(&bytes).unwrap(), (Version([7; 16]), with_parts(3)));
+        assert_eq!(Metadata::decode(&bytes).unwrap(), (Version([7; 16]), with_parts(3), &[][..]));
         assert!((0..bytes.len()).all(|length| Metadata::decode(&bytes[..length]).is_err()));
     }
 
     #[test]
     fn the_largest_upload_keeps_the_size_of_every_part() {
-        let (_, stored) =
-            Metadata::decode(&with_parts(10_000).encode(Version([0; 16])).unwrap()).unwrap();
+        let bytes = with_parts(10_000).encode(Version([0; 16])).unwrap();
+        let (_, stored, _) = Metadata::decode(&bytes).unwrap();
         assert_eq!(stored.parts, vec![PartSummary { size: 5 << 30, digest: Vec::new() }; 10_000]);
     }
 }

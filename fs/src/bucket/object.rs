@@ -8,7 +8,7 @@ use super::key::{Key, is_marker};
 use super::{Error, Metadata, Result};
 use crate::{Ino, Kind, Tree};
 
-/// The MD5 of no bytes: the ETag of every directory.
+/// The MD5 of no bytes: the ETag of an empty directory that no PUT stored.
 const EMPTY_ETAG: &str = "d41d8cd98f00b204e9800998ecf8427e";
 
 /// One version of an object. It is pinned: later changes and gc leave it as it is.
@@ -16,14 +16,24 @@ const EMPTY_ETAG: &str = "d41d8cd98f00b204e9800998ecf8427e";
 pub struct Object {
     pub(super) tree: Tree,
     pub(super) ino: Ino,
-    /// For a file inside a root disk, its path there. `ino` is then the disk.
-    pub(super) inside: Option<String>,
+    pub(super) place: Place,
     /// In bytes.
     pub size: u64,
     /// The file's modification time.
     pub modified: Timestamp,
     /// What was stored with these bytes; only an ETag if they were written some other way.
     pub metadata: Metadata,
+}
+
+/// Where an object's bytes are.
+#[derive(Clone)]
+pub(super) enum Place {
+    /// In the file `ino`.
+    File,
+    /// Here, since `ino` is a directory.
+    Marker(Vec<u8>),
+    /// At this path inside the root disk `ino`.
+    RootDisk(String),
 }
 
 impl Object {
@@ -37,40 +47,37 @@ impl Object {
     /// The object that `ino` is, if it is one.
     pub(super) fn at(tree: &Tree, ino: Ino) -> Result<Option<Self>> {
         let inode = tree.inode(ino)?;
-        let stored = tree.object_metadata(ino)?.as_deref().map(Metadata::decode).transpose()?;
-        let (size, metadata) = match (inode.kind, stored) {
-            (Kind::File, Some((version, metadata))) if version == inode.version => {
-                (inode.size, metadata)
-            }
-            // The suffix of a multipart ETag tells clients that this is no MD5 to check against.
-            (Kind::File, _) => (
-                inode.size,
-                Metadata { etag: tag(&[&inode.version.0]) + "-1", ..Metadata::default() },
-            ),
-            (Kind::Directory, stored) if is_marker(tree, ino)? => {
-                let metadata = stored.map(|(_, metadata)| metadata).unwrap_or_default();
-                (0, Metadata { etag: EMPTY_ETAG.into(), ..metadata })
-            }
-            _ => return Ok(None),
-        };
-        Ok(Some(Self {
-            tree: tree.clone(),
-            ino,
-            inside: None,
-            size,
-            modified: inode.mtime,
-            metadata,
-        }))
+        let stored = tree.object_metadata(ino)?;
+        let tagged = |etag| Metadata { etag, ..Metadata::default() };
+        let (metadata, place) =
+            match (inode.kind, stored.as_deref().map(Metadata::decode).transpose()?) {
+                (Kind::File, Some((version, metadata, _))) if version == inode.version => {
+                    (metadata, Place::File)
+                }
+                // The suffix of a multipart ETag tells clients that this is no MD5 to check against.
+                (Kind::File, _) => (tagged(tag(&[&inode.version.0]) + "-1"), Place::File),
+                (Kind::Directory, Some((_, metadata, body))) => {
+                    (metadata, Place::Marker(body.to_vec()))
+                }
+                (Kind::Directory, None) if is_marker(tree, ino)? => {
+                    (tagged(EMPTY_ETAG.into()), Place::Marker(Vec::new()))
+                }
+                _ => return Ok(None),
+            };
+        let size = if let Place::Marker(body) = &place { body.len() as u64 } else { inode.size };
+        Ok(Some(Self { tree: tree.clone(), ino, place, size, modified: inode.mtime, metadata }))
     }
 
     /// Up to `length` bytes from `offset`.
     pub fn read(&self, offset: u64, length: usize) -> Result<Vec<u8>> {
-        if offset >= self.size {
-            Ok(Vec::new())
-        } else if let Some(path) = &self.inside {
-            super::root_disk::read(&self.tree, path, offset, length)
-        } else {
-            Ok(self.tree.read(self.ino, offset, length)?)
+        match &self.place {
+            _ if offset >= self.size => Ok(Vec::new()),
+            Place::File => Ok(self.tree.read(self.ino, offset, length)?),
+            Place::Marker(body) => {
+                let start = usize::try_from(offset).unwrap_or(usize::MAX);
+                Ok(body.iter().skip(start).take(length).copied().collect())
+            }
+            Place::RootDisk(path) => super::root_disk::read(&self.tree, path, offset, length),
         }
     }
 

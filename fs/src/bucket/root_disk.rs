@@ -3,7 +3,7 @@
 use std::io::Read;
 
 use super::key::{Key, MAX_KEY_BYTES, is_within};
-use super::object::tag;
+use super::object::{Place, tag};
 use super::{Error, Item, Metadata, Object, Page, Query, Result, common_prefix};
 use crate::disk::{ROOT_DISK, RootDisk, RootEntry};
 use crate::{Ino, Kind, Tree, Version};
@@ -93,8 +93,8 @@ impl RootBucket {
             etag: tag(&[&self.version.0, key.as_bytes()]) + "-1",
             ..Metadata::default()
         };
-        let (tree, inside) = (self.tree.clone(), Some(key.into()));
-        Object { tree, ino: self.ino, inside, size: entry.size, modified: entry.mtime, metadata }
+        let (tree, place) = (self.tree.clone(), Place::RootDisk(key.into()));
+        Object { tree, ino: self.ino, place, size: entry.size, modified: entry.mtime, metadata }
     }
 }
 

@@ -56,7 +56,7 @@ pub struct Part {
 impl Upload {
     fn at(tree: &Tree, entry: &Entry) -> Result<Option<Self>> {
         let Some(stored) = tree.object_metadata(entry.ino)? else { return Ok(None) };
-        let (_, Metadata { etag: key, upload: id, headers, checksum, .. }) =
+        let (_, Metadata { etag: key, upload: id, headers, checksum, .. }, _) =
             Metadata::decode(&stored)?;
         // Nothing updates an access time, so it is still the time of creation.
         let began = tree.inode(entry.ino)?.atime;
@@ -128,7 +128,7 @@ impl Uploads {
                 ensure_directory(edit, top, &self.bucket.files().reference().id().to_string())?;
             let (directory, _) =
                 edit.create(home, id.as_bytes(), NewInode::directory(DIRECTORY_MODE))?;
-            describe(edit, directory, &record)
+            describe(edit, directory, &record, &[])
         })?;
         Ok(self.scratch.sync()?)
     }

@@ -2,14 +2,14 @@
 
 use std::ops::Range;
 
-use ramet_store::{MAIN, Timestamp};
-
-use ramet_store::MAX_EXTENT_BYTES;
+use ramet_store::{MAIN, MAX_EXTENT_BYTES, Timestamp};
 
 use super::key::{Key, Trail};
+use super::object::Place;
 use super::{Condition, Error, Metadata, Object, Result};
 use crate::{Edit, Files, Ino, Kind, NewInode, SetInode, Staged, Tree, Workspaces};
 
+const MAX_MARKER_BYTES: usize = 1 << 10;
 const FILE_MODE: u16 = 0o644;
 pub(super) const DIRECTORY_MODE: u16 = 0o755;
 
@@ -32,7 +32,7 @@ impl Content {
     ) -> Result<Self> {
         let mut staged = stage(into)?;
         for (object, range) in ranges.into_iter().filter(|(_, range)| !range.is_empty()) {
-            if object.inside.is_none() {
+            if matches!(object.place, Place::File) {
                 staged.append_shared(
                     &object.tree,
                     object.ino,
@@ -49,10 +49,16 @@ impl Content {
         Ok(Self::Staged(staged))
     }
 
-    fn is_empty(&self) -> bool {
+    /// The bytes, as the body of a key that ends in a slash. It is kept with the directory's metadata.
+    fn marker_body(&self, tree: &Tree) -> Result<Vec<u8>> {
         match self {
-            Self::Inline(bytes) => bytes.is_empty(),
-            Self::Staged(staged) => staged.size() == 0,
+            Self::Inline(bytes) if bytes.len() <= MAX_MARKER_BYTES => Ok(bytes.clone()),
+            Self::Staged(staged) if staged.size() <= MAX_MARKER_BYTES as u64 => {
+                Ok(tree.read(staged.ino(), 0, MAX_MARKER_BYTES)?)
+            }
+            _ => Err(Error::BadKey(
+                "one that ends in a slash is a directory, and holds at most 1 KiB",
+            )),
         }
     }
 
@@ -72,7 +78,7 @@ impl Content {
             }
             Self::Staged(staged) => staged.ino(),
         };
-        describe(edit, ino, metadata)?;
+        describe(edit, ino, metadata, &[])?;
         edit.replace(ino, directory, name.as_bytes())?;
         Ok(ino)
     }
@@ -82,13 +88,13 @@ pub(super) fn stage(files: &Files) -> Result<Staged> {
     Ok(files.stage(NewInode::file(FILE_MODE))?)
 }
 
-/// Stores `metadata` as true of the inode's present bytes.
-pub(super) fn describe(edit: &mut Edit, ino: Ino, metadata: &Metadata) -> Result<()> {
+/// Stores `metadata` as true of the inode's present bytes, which for a directory are `body`.
+pub(super) fn describe(edit: &mut Edit, ino: Ino, metadata: &Metadata, body: &[u8]) -> Result<()> {
     let inode = edit.set(
         ino,
         &SetInode { mtime: Some(edit.now()), implicit: Some(false), ..SetInode::default() },
     )?;
-    Ok(edit.set_object_metadata(ino, Some(&metadata.encode(inode.version)?))?)
+    Ok(edit.set_object_metadata(ino, Some(&[&metadata.encode(inode.version)?, body].concat()))?)
 }
 
 /// What a write stored.
@@ -141,11 +147,6 @@ impl Bucket {
         condition: &Condition,
     ) -> Result<Stored> {
         let key = Key::parse(key)?;
-        if key.is_directory && !content.is_empty() {
-            return Err(Error::BadKey(
-                "one that ends in a slash is a directory and can hold no bytes",
-            ));
-        }
         let modified = self.files.edit(|edit| place(edit, &key, &content, &metadata, condition))?;
         drop(content);
         self.files.commit()?;
@@ -245,11 +246,15 @@ fn place(
     }
     let name = key.names[last];
     match trail.entry {
-        Some(entry) if key.is_directory => describe(edit, entry.ino, metadata)?,
-        None if key.is_directory => {
-            let (ino, _) =
-                edit.create(parent, name.as_bytes(), NewInode::directory(DIRECTORY_MODE))?;
-            describe(edit, ino, metadata)?;
+        entry if key.is_directory => {
+            let body = content.marker_body(&edit.tree())?;
+            let ino = match entry {
+                Some(entry) => entry.ino,
+                None => {
+                    edit.create(parent, name.as_bytes(), NewInode::directory(DIRECTORY_MODE))?.0
+                }
+            };
+            describe(edit, ino, metadata, &body)?;
         }
         Some(entry) if entry.kind == Kind::File => {
             let old = edit.tree().inode(entry.ino)?;

@@ -128,10 +128,18 @@ pub(super) fn complete(
 fn join(
     uploads: &Uploads,
     input: &CompleteMultipartUploadInput,
-    listed: Vec<CompletedPart>,
+    mut listed: Vec<CompletedPart>,
     request: &HeaderMap,
 ) -> S3Result<Stored> {
     let upload = uploads.open(&input.upload_id, &input.key).or_s3()?;
+    // A part that was sent again may be listed again, and the later entry counts.
+    listed.dedup_by(|later, earlier| {
+        let is_resent = later.part_number == earlier.part_number;
+        if is_resent {
+            std::mem::swap(later, earlier);
+        }
+        is_resent
+    });
     let name = |part: &CompletedPart| {
         let etag = part.e_tag.as_ref().map(|etag| etag.value().to_owned());
         Ok((part_number(part.part_number.unwrap_or(0))?, etag.unwrap_or_default()))

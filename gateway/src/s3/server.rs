@@ -98,11 +98,9 @@ fn listen(address: SocketAddr) -> std::io::Result<(TcpListener, SocketAddr)> {
 async fn expire_uploads(workspaces: Arc<Workspaces>, lifetime: Duration) {
     loop {
         sleep(lifetime.min(EXPIRY_PERIOD)).await;
-        for (id, name) in workspaces.store().volumes() {
-            let workspaces = workspaces.clone();
-            let expire = move || {
-                Uploads::expire(&workspaces, &workspaces.store().volume_by_id(id)?, lifetime)
-            };
+        for volume in workspaces.store().open_volumes() {
+            let (workspaces, name) = (workspaces.clone(), volume.name().to_owned());
+            let expire = move || Uploads::expire(&workspaces, &volume, lifetime);
             match tokio::task::spawn_blocking(expire).await {
                 Ok(Ok(count @ 1..)) => {
                     tracing::info!(volume = name, count, "freed abandoned uploads")

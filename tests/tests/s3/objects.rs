@@ -25,6 +25,21 @@ fn a_directory_lives_as_long_as_its_marker_or_a_key_under_it() {
 }
 
 #[test]
+fn a_marker_keeps_a_small_body_through_copies_both_ways() {
+    let (ramet, s3) = start();
+    let etag = s3.put("/app/d/", "body").etag();
+    for (from, to) in [("d/", "file"), ("file", "e/")] {
+        s3.request(&format!("PUT /app/{to}"))
+            .header("x-amz-copy-source", format!("app/{from}"))
+            .send()
+            .ok();
+    }
+    assert_eq!([s3.get("/app/e/").text(), s3.get("/app/e/").etag()], ["body", &etag]);
+    assert_eq!(s3.request("GET /app/d/").header("range", "bytes=1-2").send().text(), "od");
+    assert_eq!(ramet.sh(ramet.path("app/main"), "test -d d -a -d e; cat file"), "body");
+}
+
+#[test]
 fn a_key_that_a_tree_cannot_hold_is_refused_by_name() {
     let (_ramet, s3) = start();
     s3.put("/app/a/f", "1");
@@ -32,9 +47,10 @@ fn a_key_that_a_tree_cannot_hold_is_refused_by_name() {
     assert!(put("a").is(409, "PathConflict").text().contains("a/ is a directory"));
     assert!(put("a/f/g/h").is(409, "PathConflict").text().contains("a/f is a file"));
     s3.send("PUT /app/a/f/").is(409, "PathConflict");
-    for key in ["/b", "b//c", "b/./c", "b/../c", "..", "b%00", "b/"] {
+    for key in ["/b", "b//c", "b/./c", "b/../c", "..", "b%00"] {
         put(key).is(400, "InvalidArgument");
     }
+    s3.request("PUT /app/b/c/").body(noise(1, 1025)).send().is(400, "InvalidArgument");
     put(&format!("b/{}", "x".repeat(256))).is(400, "KeyTooLongError");
     assert_eq!(s3.keys("app"), ["a/f"]);
 }
