@@ -10,12 +10,15 @@ mod edit;
 mod error;
 mod files;
 pub mod fuse;
+#[doc(hidden)]
+pub mod fuzz;
 mod holds;
 pub mod import;
 mod inode;
 mod keys;
 mod staged;
 mod tree;
+mod verify;
 mod view;
 mod workspaces;
 
@@ -27,6 +30,7 @@ pub use inode::{Ino, Inode, Kind, NewInode, SetInode, VIEWER, Version};
 pub use ramet_store::{Collected, NewBranches, NewCheckpoint, RolledBack, Timestamp};
 pub use staged::Staged;
 pub use tree::{Entry, Tree};
+pub use verify::{Damage, Verified};
 pub use workspaces::Workspaces;
 
 /// The longest name in a directory, and of an extended attribute.

@@ -298,7 +298,7 @@ impl Tree {
     }
 }
 
-fn decode_entry(entry: &ramet_store::Entry) -> Result<Entry> {
+pub(crate) fn decode_entry(entry: &ramet_store::Entry) -> Result<Entry> {
     let mut input = Reader::new(entry.bytes()?, "a directory entry");
     let (ino, kind, cookie) = (Ino(input.varint()?), Kind::decode(&mut input)?, input.varint()?);
     Ok(Entry { name: Parsed::new(entry.key())?.entry_name().into(), ino, kind, cookie })

@@ -50,7 +50,7 @@ impl Run<'_> {
         Ok(())
     }
 
-    fn stop_machine(&mut self, process: Option<Process>) {
+    pub fn stop_machine(&mut self, process: Option<Process>) {
         let disk = self.machine.disk.clone();
         for fault in disk.struck() {
             self.tally.add(&format!("faults that struck: {fault:?}"), 1);
@@ -113,8 +113,6 @@ impl Run<'_> {
 
     /// Once all is deleted and collected, next to nothing is stored.
     pub fn check_nothing_leaks(&mut self, mut process: Process) -> Checked {
-        let disk = self.machine.disk.clone();
-        disk.kill();
         for volume in VOLUMES {
             let state = self.history(volume).now.clone();
             let Some(main) = state.refs.get(MAIN) else { continue };

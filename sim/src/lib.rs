@@ -5,6 +5,7 @@
 //! what is left must be a state of a plain model, no older than the last sync.
 
 mod crash;
+mod damage;
 mod disk;
 mod machine;
 mod model;

@@ -9,6 +9,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use ramet_fs::Error;
 
+use crate::disk::ROOMY_BYTES;
 use crate::model::{History, Ref, State};
 use crate::op::{Change, Op};
 use crate::perform::Process;
@@ -115,7 +116,11 @@ impl Run<'_> {
         }
         self.machine.disk.leave_free(None);
         let process = self.recover()?;
-        self.check_nothing_leaks(process)
+        self.machine.disk.withdraw_faults();
+        match self.rng.u8(..4) > 0 && !self.history(VOLUMES[0]).now.refs.is_empty() {
+            true => self.check_damage(process),
+            false => self.check_nothing_leaks(process),
+        }
     }
 
     fn event(&mut self, process: &mut Process) -> Checked {
@@ -123,8 +128,9 @@ impl Run<'_> {
             (self.machine.disk.clone(), VOLUMES[usize::from(self.rng.u8(..8) == 0)]);
         self.machine.wait(Duration::from_millis(self.rng.u64(..100)));
         match self.rng.u32(..200) {
-            0 if !disk.is_short() && disk.struck().is_empty() => self.fill_disk(process),
-            1..8 if disk.is_short() => {
+            // A store that has had no chance to take its ballast back can promise nothing.
+            0..2 if has_all_its_room(process) => self.fill_disk(),
+            2..8 if disk.is_short() => {
                 self.note(format_args!("the disk has room again"));
                 disk.leave_free(None);
                 Ok(())
@@ -136,6 +142,7 @@ impl Run<'_> {
                 Ok(())
             }
             9..12 => self.check_live(process, volume).and_then(|()| self.check_pins(process)),
+            16 if !disk.is_short() && disk.struck().is_empty() => self.check_sound(process, volume),
             12..16 => self.work_during_gc(process, volume),
             _ => {
                 let op = self.draw(process, volume);
@@ -144,18 +151,14 @@ impl Run<'_> {
         }
     }
 
-    fn fill_disk(&mut self, process: &Process) -> Checked {
-        // A store that has had no chance to take its ballast back can promise nothing.
-        if process.workspaces.store().space().is_ok_and(|space| space.free < 1 << 30) {
-            return Ok(());
-        }
+    fn fill_disk(&mut self) -> Checked {
         let free = self.rng.usize(..32) * ramet_store::BLOCK_BYTES;
         self.note(format_args!("the disk has {free} bytes left"));
         self.machine.disk.leave_free(Some(free));
         Ok(())
     }
 
-    fn draw(&mut self, process: &Process, volume: &'static str) -> Op {
+    pub fn draw(&mut self, process: &Process, volume: &'static str) -> Op {
         Workload { rng: &mut self.rng, volume, state: &self.histories[volume].now, process }.op()
     }
 
@@ -164,8 +167,8 @@ impl Run<'_> {
     fn work_during_gc(&mut self, process: &mut Process, name: &'static str) -> Checked {
         let disk = self.machine.disk.clone();
         // A writer that is short of space would wait for the gc.
-        let is_roomy =
-            !disk.is_short() && self.histories.values().all(|history| history.now.quota.is_none());
+        let is_roomy = has_all_its_room(process)
+            && self.histories.values().all(|history| history.now.quota.is_none());
         let Some(volume) = process.workspaces.store().volume(name).ok().filter(|_| is_roomy) else {
             return Ok(());
         };
@@ -305,6 +308,11 @@ impl Run<'_> {
         }
         Ok(())
     }
+}
+
+/// Whether the disk is roomy and the ballast whole.
+fn has_all_its_room(process: &Process) -> bool {
+    process.workspaces.store().space().is_ok_and(|space| space.free == ROOMY_BYTES as u64)
 }
 
 fn is_from_below(error: &Error) -> bool {

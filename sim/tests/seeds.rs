@@ -15,6 +15,7 @@ fn survive(seeds: Range<u64>) {
         "crashes during recovery",
         "recoveries that lost unsynced work",
         "faults that struck: Sync",
+        "flips that made a file unreadable",
         "gcs held between marking and freeing",
         "operations that failed with no_space",
     ] {

@@ -33,19 +33,27 @@ pub(crate) struct Anchor {
     pub generation: u64,
     /// The first group whose records the catalog does not reflect.
     pub replay: Address,
-    /// The tree of refs and properties.
-    pub catalog: Option<StoredRoot>,
+    /// The tree of refs and properties, in two copies that share no node.
+    pub catalogs: [Option<StoredRoot>; 2],
     pub next_number: u64,
     pub next_ref: u64,
 }
 
 impl Anchor {
-    fn encode(&self) -> Vec<u8> {
+    /// The anchor of a volume with no refs, whose log begins at `replay`.
+    pub fn first(replay: Address) -> Self {
+        let features = Features::default();
+        Self { features, generation: 0, replay, catalogs: [None; 2], next_number: 0, next_ref: 0 }
+    }
+
+    pub fn encode(&self) -> Vec<u8> {
         let Features { ignorable, read_only, required } = self.features;
         let mut out = Vec::new();
         out.raw(&MAGIC).u32(FORMAT_VERSION).u64(ignorable).u64(read_only).u64(required);
         self.replay.encode(out.u64(self.generation)).u64(self.next_number).u64(self.next_ref);
-        out.option(self.catalog, |out, root| root.encode(out));
+        for catalog in self.catalogs {
+            out.option(catalog, |out, root| root.encode(out));
+        }
         out.resize(BLOCK_BYTES - 16, 0);
         seal(out)
     }
@@ -71,7 +79,7 @@ impl Anchor {
             replay: Address::decode(&mut input)?,
             next_number: input.u64()?,
             next_ref: input.u64()?,
-            catalog: input.option(StoredRoot::decode)?,
+            catalogs: [input.option(StoredRoot::decode)?, input.option(StoredRoot::decode)?],
         }))
     }
 }
@@ -83,10 +91,7 @@ pub(crate) struct AnchorFile {
 
 impl AnchorFile {
     pub fn create(disk: &dyn Disk, directory: &Path, replay: Address) -> Result<()> {
-        let features = Features::default();
-        let first =
-            Anchor { features, generation: 0, replay, catalog: None, next_number: 0, next_ref: 0 };
-        let slots = first.encode().repeat(2);
+        let slots = Anchor::first(replay).encode().repeat(2);
         publish(disk, directory, FILE_NAME, |file| Ok(file.write_at(0, &slots)?)).map(drop)
     }
 
@@ -103,6 +108,23 @@ impl AnchorFile {
 
     pub fn newest(&self) -> &Anchor {
         &self.newest
+    }
+
+    /// Reads the slots from the disk, and writes each bad one again. Returns how many there were.
+    pub fn repair(&mut self) -> Result<usize> {
+        self.file.forget_cache()?;
+        let mut bad = Vec::new();
+        for (index, slot) in (0..).zip(read_slots(&*self.file)?) {
+            bad.extend(slot.is_none().then_some(index));
+        }
+        for index in &bad {
+            // The sound slot must not be the one that is written over.
+            if self.newest.generation % 2 == *index {
+                self.newest.generation = self.newest.generation.wrapping_add(1);
+            }
+            self.write(self.newest.clone())?;
+        }
+        Ok(bad.len())
     }
 
     /// Writes over the older slot.

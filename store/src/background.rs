@@ -97,8 +97,7 @@ fn gc_is_due(volume: &Volume, last: &LastRun) -> bool {
     let rested = last.ended.elapsed();
     let dropped = volume.backlog.dropped_bytes();
     // Records and replaced nodes die without any data being dropped.
-    let appended =
-        volume.log_bytes().saturating_sub(volume.backlog.collected_at.load(Ordering::Relaxed));
+    let appended = volume.uncollected_bytes();
     let much = MUCH_DEAD_BYTES.max(volume.stored_bytes() / 8);
     let is_urgent = dropped >= much && !last.failed;
     let is_overdue = rested >= GC_PATIENCE && (dropped > 0 || appended >= much / 8);

@@ -89,6 +89,14 @@ impl Error {
         }
     }
 
+    /// The message, without saying that it is damage: for a list of such.
+    pub fn cause(&self) -> String {
+        match self {
+            Self::Damaged(what) => what.clone(),
+            other => other.to_string(),
+        }
+    }
+
     /// Stored bytes are not what was written.
     pub fn damaged(what: impl Into<String>) -> Self {
         Self::Damaged(what.into())

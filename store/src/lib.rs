@@ -11,6 +11,8 @@ mod ballast;
 pub mod codec;
 mod error;
 mod extent;
+#[doc(hidden)]
+pub mod fuzz;
 mod gc;
 pub mod host;
 mod log;
@@ -22,6 +24,7 @@ mod store;
 mod transaction;
 mod tree;
 mod tuning;
+mod verify;
 mod volume;
 
 pub use address::BLOCK_BYTES;
@@ -37,6 +40,7 @@ pub use refs::{
 pub use snapshot::Snapshot;
 pub use store::{NewVolume, Store};
 pub use transaction::Transaction;
-pub use tree::{Cursor, Diff, Difference, Entry, MAX_KEY_BYTES, MAX_VALUE_BYTES};
+pub use tree::{Cursor, Diff, Difference, Entry, Flaw, MAX_KEY_BYTES, MAX_VALUE_BYTES};
 pub use tuning::Tuning;
-pub use volume::{Intent, Volume, VolumeId};
+pub use verify::Verifier;
+pub use volume::{Intent, Salvaged, Volume, VolumeId};

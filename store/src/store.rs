@@ -17,7 +17,7 @@ use crate::background::Signal;
 use crate::ballast::Ballast;
 use crate::host::{Disk, DiskFile, Host, publish};
 use crate::tree::NodeCache;
-use crate::{Error, Result, Space, Timestamp, Tuning, Volume, VolumeId, names};
+use crate::{Error, Result, Salvaged, Space, Timestamp, Tuning, Volume, VolumeId, names};
 
 const FORMAT_FILE: &str = "format";
 const FORMAT_PREFIX: &str = "ramet-store ";
@@ -191,18 +191,35 @@ impl Store {
 
     /// The volume with this name.
     pub fn volume(&self, name: &str) -> Result<Arc<Volume>> {
+        self.open_volume(name, None)
+    }
+
+    /// Opens a volume whose unflushed records are damaged, with all that can be kept. One that
+    /// opens by itself is left alone, and gives `None`.
+    pub fn salvage(&self, name: &str) -> Result<Option<Salvaged>> {
+        let mut salvaged = Salvaged::default();
+        match self.volume(name) {
+            Err(Error::Damaged(_)) => {
+                self.open_volume(name, Some(&mut salvaged)).map(|_| Some(salvaged))
+            }
+            result => result.map(|_| None),
+        }
+    }
+
+    fn open_volume(&self, name: &str, salvage: Option<&mut Salvaged>) -> Result<Arc<Volume>> {
         let (id, state) = self.listed(name)?;
         let mut state = state.lock();
         match &*state {
             State::Open(volume) => Ok(volume.clone()),
             State::Deleted => Err(Error::NoVolume(name.into())),
             State::Closed => {
-                let volume = self.shared.adopt(Volume::open(
-                    &self.shared,
-                    &self.path(name, id, ""),
-                    id,
-                    name,
-                )?);
+                let is_salvage = salvage.is_some();
+                let volume =
+                    Volume::open(&self.shared, &self.path(name, id, ""), id, name, salvage)?;
+                if is_salvage {
+                    volume.keep_salvaged()?;
+                }
+                let volume = self.shared.adopt(volume);
                 *state = State::Open(volume.clone());
                 Ok(volume)
             }

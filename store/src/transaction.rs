@@ -180,7 +180,8 @@ impl<'a> Transaction<'a> {
         volume.nodes.log.append_record(&[&prefix, &edits], intent)?;
         let replaced = table.set_root(id, tree);
         volume.backlog.add_record(prefix.len() + edits.len());
-        volume.backlog.add_dropped(dropped_bytes);
+        // A removal frees nodes even where it drops no data.
+        volume.backlog.add_dropped(dropped_bytes + u64::from(intent == Intent::Free));
         drop(table);
         drop(replaced);
         Ok(())

@@ -8,6 +8,7 @@ pub mod machines;
 pub mod mounts;
 pub mod refs;
 pub mod status;
+pub mod upkeep;
 pub mod volumes;
 
 use std::io::{self, Read};
@@ -52,6 +53,7 @@ fn routes() -> Routes {
         disks::routes(),
         machines::routes(),
         exec::routes(),
+        upkeep::routes(),
         // The daemon and its doors.
         status::routes(),
         mounts::routes(),

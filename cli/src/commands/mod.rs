@@ -9,6 +9,7 @@ mod list;
 mod manual;
 mod mounts;
 mod refs;
+mod upkeep;
 mod vm;
 
 use std::error::Error as _;
@@ -101,6 +102,12 @@ commands! {
     Disk(disk::Disk),
     /// Give a branch a Linux machine, and run commands in it
     Vm(vm::Vm),
+    /// Free the space of deleted data now; the daemon also does so by itself
+    Gc(upkeep::Gc),
+    /// Check every checksum on the disk, and name each damaged file
+    Verify(upkeep::Verify),
+    /// Change or show a volume's settings
+    Set(upkeep::Set),
 
     /// Run the daemon; other commands start it when they need it
     Serve(daemon::Serve),

@@ -177,7 +177,10 @@ impl Content {
 
     /// Flips one bit in a byte that is not padding, and returns its offset.
     pub fn flip_bit(&mut self, rng: &mut Rng) -> Option<usize> {
-        let mut offsets = (0..256).filter(|_| self.len() > 0).map(|_| rng.usize(..self.len()));
+        // Headers, which matter most, are a small part of a file, at the front of its blocks.
+        let within = if rng.bool() { BLOCK_BYTES } else { 64 };
+        let blocks = self.cached.blocks.len().max(1);
+        let mut offsets = (0..256).map(|_| rng.usize(..blocks) * BLOCK_BYTES + rng.usize(..within));
         let offset =
             offsets.find(|at| self.cached.bytes(at / BLOCK_BYTES)[at % BLOCK_BYTES] != 0)?;
         let mut block = *self.cached.bytes(offset / BLOCK_BYTES);

@@ -19,7 +19,8 @@ use self::directory::{Directory, Node};
 pub use self::faults::Fault;
 use self::faults::{Faults, Loss};
 
-const ROOMY_BYTES: usize = 1 << 30;
+/// What is free on a disk that is not short.
+pub(crate) const ROOMY_BYTES: usize = 1 << 30;
 
 #[derive(Default)]
 struct File {
@@ -84,6 +85,11 @@ impl SimDisk {
         self.0.lock().faults.waiting.push((fault, calls));
     }
 
+    /// Withdraws every scheduled fault.
+    pub fn withdraw_faults(&self) {
+        self.0.lock().faults.waiting.clear();
+    }
+
     /// Withdraws every scheduled fault but a crash.
     pub fn withdraw_errors(&self) {
         self.0.lock().faults.waiting.retain(|(fault, _)| *fault == Fault::Crash);
@@ -143,12 +149,13 @@ impl SimDisk {
         self.0.lock().used_bytes()
     }
 
-    /// Flips a bit in one of the files whose path holds `part`, and says where.
-    pub fn flip_bit(&self, part: &str) -> Option<String> {
+    /// Flips a bit in one of the files whose path suits, and says where.
+    pub fn flip_bit(&self, suits: impl Fn(&str) -> bool) -> Option<String> {
         let state = &mut *self.0.lock();
         let mut files = state.files_under(0, "");
-        files.retain(|(path, _)| path.contains(part));
-        let (path, file) = state.rng.choice(files)?;
+        files.retain(|(path, _)| suits(path));
+        // The last is the head of a log, which recovery reads.
+        let (path, file) = if state.rng.bool() { files.pop() } else { state.rng.choice(files) }?;
         let offset = state.files[file].content.flip_bit(&mut state.rng)?;
         Some(format!("byte {offset} of {path}"))
     }

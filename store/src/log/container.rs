@@ -16,7 +16,7 @@ use crate::{Error, Result};
 const MAGIC: [u8; 8] = *b"RAMETPAK";
 const VERSION: u16 = 1;
 const NO_CIPHER: u8 = 0;
-const TRAILER_BYTES: usize = 32;
+pub(crate) const TRAILER_BYTES: usize = 32;
 const FRAME_BYTES: usize = 64 << 10;
 const MAX_INDEX_BYTES: u32 = 64 << 20;
 

@@ -11,14 +11,14 @@ use crate::codec::{Reader, Writer, len32};
 use crate::host::DiskFile;
 
 const MAGIC: [u8; 4] = *b"RGRP";
-const HEADER_BYTES: usize = 32;
+pub(crate) const HEADER_BYTES: usize = 32;
 const INLINE_RECORD_BYTES: usize = BLOCK_BYTES - HEADER_BYTES;
 /// Bounds the payloads of a group, and its records; both are far smaller in practice.
 const MAX_PART_BYTES: u32 = 16 << 20;
 
 /// The group that is being filled, in memory.
 #[derive(Default)]
-pub(super) struct OpenGroup {
+pub(crate) struct OpenGroup {
     /// Room for the first block, then the payloads; empty while the group is.
     bytes: Vec<u8>,
     records: Vec<u8>,
@@ -113,7 +113,7 @@ pub(crate) struct Header {
 }
 
 /// Seeded with the address, so that bytes which only look like a header are not taken for one.
-fn header_checksum(address: Address, fields: &[u8]) -> u32 {
+pub(crate) fn header_checksum(address: Address, fields: &[u8]) -> u32 {
     crc32_iscsi(address.encode(&mut Vec::with_capacity(48)).raw(fields))
 }
 

@@ -3,8 +3,8 @@
 //! A chain of segments holds groups. An append joins the open group in memory and gets its final
 //! address at once; the group is written when it is full or someone syncs.
 
-mod container;
-mod group;
+pub(crate) mod container;
+pub(crate) mod group;
 mod head;
 mod scan;
 mod segment;
@@ -110,6 +110,11 @@ impl Log {
     /// Appends a tree node. A flush frees memory and leads to gc, so it may spend the ballast.
     pub fn append_node(&self, node: &[u8]) -> Result<Address> {
         self.append_payload(node, false, Intent::Free)
+    }
+
+    /// Makes sure that the next payload shares no block with the last.
+    pub fn skip_to_next_block(&self) -> Result<()> {
+        self.append_payload(&[], true, Intent::Free).map(drop)
     }
 
     fn append_payload(&self, payload: &[u8], aligned: bool, intent: Intent) -> Result<Address> {

@@ -20,23 +20,31 @@ pub(crate) struct Tail {
 }
 
 impl Tail {
-    pub fn scan(segments: &Segments, start: Address) -> Result<Self> {
+    /// On an error the tail holds the groups before it, and ends past all that is in the log.
+    pub fn scan(segments: &Segments, start: Address) -> (Self, Result<()>) {
         let mut tail = Self { groups: Vec::new(), end: start };
+        let result = tail.scan_segments(segments, start);
+        if result.is_err() {
+            tail.end = segments.ids().into_iter().fold(start.segment, SegmentId::max).at(u32::MAX);
+        }
+        (tail, result)
+    }
+
+    fn scan_segments(&mut self, segments: &Segments, start: Address) -> Result<()> {
         let mut file = written_file(segments, start.segment)?;
         for next in segments.ids().into_iter().filter(|id| id.number > start.segment.number) {
             let next_file = written_file(segments, next)?;
             let stated =
-                read_previous_end(&*next_file, next)?.filter(|end| end.segment == tail.end.segment);
+                read_previous_end(&*next_file, next)?.filter(|end| end.segment == self.end.segment);
             let stated = stated
                 .ok_or_else(|| Error::damaged(format!("the segment before {next} is missing")))?;
-            tail.walk(&file, stated.offset)?;
-            if tail.end != stated {
-                return Err(bad_group(tail.end));
+            self.walk(&file, stated.offset)?;
+            if self.end != stated {
+                return Err(bad_group(self.end));
             }
-            (file, tail.end) = (next_file, next.at(BLOCK));
+            (file, self.end) = (next_file, next.at(BLOCK));
         }
-        tail.scan_last(&file)?;
-        Ok(tail)
+        self.scan_last(&file)
     }
 
     fn scan_last(&mut self, file: &Arc<dyn DiskFile>) -> Result<()> {

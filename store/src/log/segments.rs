@@ -193,6 +193,21 @@ impl Segments {
         self.open_files.clear();
     }
 
+    /// Has the next reads come from the disk, a container's index too.
+    pub fn forget_caches(&self) -> Result<()> {
+        for id in self.ids() {
+            let listed = self.listed.read();
+            if let Some(Listed { form, .. }) = listed.get(&id) {
+                match self.disk.open(&self.directory.join(file_name(id, *form))) {
+                    Err(error) if error.kind() == std::io::ErrorKind::NotFound => {}
+                    file => file?.forget_cache()?,
+                }
+            }
+            self.open_files.remove(&id);
+        }
+        Ok(())
+    }
+
     pub fn sync_names(&self) -> Result<()> {
         Ok(self.disk.sync_dir(&self.directory)?)
     }

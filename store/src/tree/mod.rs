@@ -3,6 +3,7 @@
 //! A tree is a value: cloning it shares every node, and a change copies the path to the leaf that
 //! it touches. That is all there is to a fork, so a read costs the same at any depth of forks.
 
+mod check;
 mod cursor;
 mod diff;
 mod entries;
@@ -13,10 +14,12 @@ mod nodes;
 mod tests;
 mod update;
 
+pub(crate) use check::Checker;
+pub use check::Flaw;
 pub use cursor::Cursor;
 pub use diff::{Diff, Difference};
 pub(crate) use link::{Child, Place, StoredRoot};
-pub(crate) use node::{BYTES_TAG, EXTENT_TAG, check_entry};
+pub(crate) use node::{BYTES_TAG, EXTENT_TAG, Node, check_entry};
 pub use node::{Entry, MAX_KEY_BYTES, MAX_VALUE_BYTES};
 pub(crate) use nodes::{NodeCache, Nodes};
 

@@ -65,6 +65,11 @@ impl Volume {
             .max(Pressure::of(self.nodes.dirty_count(), tuning.max_dirty_nodes))
     }
 
+    /// What has been appended since the last gc.
+    pub(crate) fn uncollected_bytes(&self) -> u64 {
+        self.log_bytes().saturating_sub(self.backlog.collected_at.load(Ordering::Relaxed))
+    }
+
     /// Whether a flush should start now, without waiting for a quiet moment.
     pub(crate) fn wants_flush(&self) -> bool {
         self.flush_pressure(self.log_bytes()) > Pressure::Low

@@ -2,6 +2,9 @@
 //!
 //! A flush captures all refs at one position of the log, writes their changed nodes, syncs, and
 //! only then moves the anchor. Writers go on meanwhile, on copies.
+//!
+//! Every ref hangs on the catalog, so it is kept twice. If either copy is found damaged, the next
+//! flush writes both anew from the table.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -12,14 +15,14 @@ use crate::anchor::{Anchor, AnchorFile};
 use crate::codec::{Reader, Writer};
 use crate::refs::{Table, Unflushed};
 use crate::tree::{BYTES_TAG, Nodes, StoredRoot, Tree, check_entry};
-use crate::{RefId, RefInfo, Result, Snapshot};
+use crate::{Error, RefId, RefInfo, Result, Snapshot};
 
 const REF_KEY: u8 = 1;
 const PROPERTY_KEY: u8 = 2;
 
 pub(super) struct Catalog {
     anchor: AnchorFile,
-    tree: Tree,
+    copies: [Tree; 2],
 }
 
 /// All that is alive at one instant.
@@ -63,10 +66,25 @@ pub(super) fn check_property(name: &str, value: &[u8]) -> Result<()> {
 impl Catalog {
     /// The catalog that the anchor names, and the table that it holds.
     pub fn load(anchor: AnchorFile, nodes: &Arc<Nodes>) -> Result<(Self, Table)> {
-        let tree = Tree::from(anchor.newest().catalog);
-        let snapshot = Snapshot { tree: tree.clone(), nodes: nodes.clone(), pin: Arc::default() };
+        let copies = anchor.newest().catalogs.map(Tree::from);
+        let mut catalog = Self { anchor, copies };
+        let table = match catalog.read(0, nodes) {
+            Err(Error::Damaged(what)) => {
+                tracing::warn!(what, "the first copy of the catalog is damaged");
+                let mut table = catalog.read(1, nodes)?;
+                catalog.start_anew(&mut table);
+                table
+            }
+            result => result?,
+        };
+        Ok((catalog, table))
+    }
+
+    fn read(&self, copy: usize, nodes: &Arc<Nodes>) -> Result<Table> {
+        let tree = self.copies[copy].clone();
+        let snapshot = Snapshot { tree, nodes: nodes.clone(), pin: Arc::default() };
         let mut table = Table::default();
-        table.next_ref = anchor.newest().next_ref;
+        table.next_ref = self.anchor.newest().next_ref;
         for entry in snapshot.range(&[REF_KEY], &[PROPERTY_KEY + 1]) {
             let entry = entry?;
             let mut input = Reader::new(entry.bytes()?, "the catalog");
@@ -80,13 +98,32 @@ impl Catalog {
                     .insert(RefInfo::decode(&mut input)?, input.option(StoredRoot::decode)?.into()),
             }
         }
-        Ok((Self { anchor, tree }, table))
+        Ok(table)
+    }
+
+    /// Has the next flush write all of the table, and keep no node of the present copies.
+    fn start_anew(&mut self, table: &mut Table) {
+        self.copies = Default::default();
+        table.unflushed.refs = table.rows().map(|row| row.info.id).collect();
+        table.unflushed.properties = table.properties.keys().cloned().collect();
     }
 
     /// Writes what the capture holds, and returns the anchor that would name it.
     fn write(&mut self, nodes: &Nodes, capture: &Capture) -> Result<Anchor> {
-        let mut tree = self.tree.clone();
-        for (id, row) in &capture.refs {
+        let first = capture.write_into(self.copies[0].clone(), nodes)?;
+        nodes.log.skip_to_next_block()?;
+        let catalogs = [first, capture.write_into(self.copies[1].clone(), nodes)?];
+        nodes.log.sync()?;
+        self.copies = catalogs.map(Tree::from);
+        let Capture { replay, next_number, next_ref, .. } = *capture;
+        Ok(Anchor { replay, catalogs, next_number, next_ref, ..self.anchor.newest().clone() })
+    }
+}
+
+impl Capture {
+    /// Brings one copy of the catalog up to date, and writes it.
+    fn write_into(&self, mut tree: Tree, nodes: &Nodes) -> Result<Option<StoredRoot>> {
+        for (id, row) in &self.refs {
             match row {
                 Some((info, content)) => {
                     let mut value = vec![BYTES_TAG];
@@ -97,17 +134,13 @@ impl Catalog {
                 None => tree.remove(nodes, &ref_key(*id))?,
             }
         }
-        for (name, value) in &capture.properties {
+        for (name, value) in &self.properties {
             match value {
                 Some(value) => tree.put(nodes, &property_key(name), &tagged(value))?,
                 None => tree.remove(nodes, &property_key(name))?,
             }
         }
-        let catalog = tree.write(nodes)?;
-        nodes.log.sync()?;
-        self.tree = catalog.into();
-        let Capture { replay, next_number, next_ref, .. } = *capture;
-        Ok(Anchor { replay, catalog, next_number, next_ref, ..self.anchor.newest().clone() })
+        tree.write(nodes)
     }
 }
 
@@ -141,8 +174,26 @@ impl Volume {
         self.write_capture(&mut catalog, capture)?;
         let twin = catalog.anchor.newest().clone();
         self.write_anchor(&mut catalog, twin)?;
-        trees.push(Arc::new(catalog.tree.clone()));
+        trees.extend(catalog.copies.clone().map(Arc::new));
         Ok(Roots { trees, floor, has_pins })
+    }
+
+    /// Writes again what is bad of the anchor and the catalog, and says what that was.
+    pub(crate) fn repair_roots(&self, is_sound: impl FnMut(&Tree) -> bool) -> Result<Vec<String>> {
+        let mut catalog = self.catalog.lock();
+        // What a stopped volume has in memory may never have been synced.
+        if self.nodes.log.check().is_err() {
+            return Ok(Vec::new());
+        }
+        let slots = catalog.anchor.repair().map_err(|error| self.nodes.log.stop(&error))?;
+        let mut repaired = vec!["a slot of the anchor".to_owned(); slots];
+        if !catalog.anchor.newest().catalogs.map(Tree::from).iter().all(is_sound) {
+            catalog.start_anew(&mut self.table.lock());
+            drop(catalog);
+            self.flush_roots()?;
+            repaired.push("a copy of the catalog of refs".into());
+        }
+        Ok(repaired)
     }
 
     fn capture(&self, table: &mut Table) -> Result<Capture> {
@@ -169,7 +220,11 @@ impl Volume {
             Ok(anchor) => self.write_anchor(catalog, anchor),
             Err(error) => {
                 // The next flush owes all of this again.
-                let unflushed = &mut self.table.lock().unflushed;
+                let mut table = self.table.lock();
+                if matches!(error, Error::Damaged(_)) {
+                    catalog.start_anew(&mut table);
+                }
+                let unflushed = &mut table.unflushed;
                 unflushed.refs.extend(capture.refs.iter().map(|(id, _)| *id));
                 unflushed.properties.extend(capture.properties.into_iter().map(|(name, _)| name));
                 self.backlog.record_bytes.fetch_add(capture.record_bytes, Ordering::Relaxed);

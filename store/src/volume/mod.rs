@@ -5,6 +5,7 @@
 mod backlog;
 mod catalog;
 mod recovery;
+mod salvage;
 mod space;
 
 use std::fmt;
@@ -15,6 +16,7 @@ use parking_lot::Mutex;
 
 use self::backlog::Backlog;
 use self::catalog::Catalog;
+pub use self::salvage::Salvaged;
 pub use self::space::Intent;
 use crate::refs::{RefChange, Table};
 use crate::store::Shared;

@@ -9,7 +9,8 @@ use parking_lot::Mutex;
 
 use super::backlog::Backlog;
 use super::catalog::Catalog;
-use super::{Volume, VolumeId};
+use super::salvage::tolerate;
+use super::{Salvaged, Volume, VolumeId};
 use crate::address::{BLOCK, SegmentId};
 use crate::anchor::AnchorFile;
 use crate::log::{Log, Segments, Tail};
@@ -33,22 +34,25 @@ impl Volume {
         let first = SegmentId { number: 0, writer: shared.host.random.next() };
         Segments::open(disk.clone(), directory.join(LOG_DIRECTORY))?.create(first, None, BLOCK)?;
         AnchorFile::create(&**disk, directory, first.at(BLOCK))?;
-        let volume = Self::open(shared, directory, id, name)?;
+        let volume = Self::open(shared, directory, id, name, None)?;
         volume.create_first_refs()?;
         Ok(volume)
     }
 
+    /// With `salvage`, damage to the records is noted there and is no error.
     pub(crate) fn open(
         shared: &Arc<Shared>,
         directory: &Path,
         id: VolumeId,
         name: &str,
+        mut salvage: Option<&mut Salvaged>,
     ) -> Result<Self> {
         let disk = &shared.host.disk;
         let anchor_file = AnchorFile::open(&**disk, directory)?;
         let anchor = anchor_file.newest().clone();
         let segments = Segments::open(disk.clone(), directory.join(LOG_DIRECTORY))?;
-        let tail = Tail::scan(&segments, anchor.replay)?;
+        let (tail, scanned) = Tail::scan(&segments, anchor.replay);
+        tolerate(&mut salvage, scanned)?;
         let writer = shared.host.random.next();
         let log =
             Log::new(segments, tail.end, writer, shared.tuning.clone(), shared.ballast.clone());
@@ -62,15 +66,19 @@ impl Volume {
         let (catalog, mut table) = Catalog::load(anchor_file, &nodes)?;
 
         let (backlog, mut next_number) = (Backlog::default(), anchor.next_number);
-        tail.replay(|record| {
+        let replayed = tail.replay(|record| {
             backlog.add_record(record.len());
-            replay(Record::decode(record)?, &mut table, &nodes, &mut next_number).map_err(|error| {
-                match error {
-                    Error::Gone => Error::damaged("a record names a ref that does not exist"),
-                    other => other,
-                }
+            let record = Record::decode(record)?;
+            let result = match &mut salvage {
+                Some(salvage) => salvage.replay(record, &mut table, &nodes, &mut next_number),
+                None => replay(record, &mut table, &nodes, &mut next_number),
+            };
+            result.map_err(|error| match error {
+                Error::Gone => Error::damaged("a record names a ref that does not exist"),
+                other => other,
             })
-        })?;
+        });
+        tolerate(&mut salvage, replayed)?;
         table.drop_drafts()?;
         // What died before this start is not known.
         backlog.add_dropped(1);
@@ -93,7 +101,12 @@ impl Volume {
     }
 }
 
-fn replay(record: Record, table: &mut Table, nodes: &Nodes, next_number: &mut u64) -> Result<()> {
+pub(super) fn replay(
+    record: Record,
+    table: &mut Table,
+    nodes: &Nodes,
+    next_number: &mut u64,
+) -> Result<()> {
     match record {
         Record::RefChanges(changes) => {
             changes.into_iter().try_for_each(|change| table.apply(change))

@@ -74,10 +74,16 @@ impl Volume {
         }
     }
 
+    /// Records, replaced nodes and the padding of syncs die without any data being dropped.
+    fn may_hold_garbage(&self) -> bool {
+        self.backlog.dropped_bytes() > 0
+            || self.uncollected_bytes() >= self.shared.tuning.group_bytes.into()
+    }
+
     fn check_quota(&self) -> Result<()> {
         let Some(limit) = self.quota() else { return Ok(()) };
         if self.stored_bytes() >= limit {
-            self.collect_if(|| self.backlog.dropped_bytes() > 0)?;
+            self.collect_if(|| self.may_hold_garbage())?;
         }
         match self.stored_bytes() < limit {
             true => Ok(()),
@@ -112,7 +118,7 @@ impl Volume {
             result => return result,
         }
         for volume in self.shared.open_volumes() {
-            if let Err(error) = volume.collect_if(|| volume.backlog.dropped_bytes() > 0) {
+            if let Err(error) = volume.collect_if(|| volume.may_hold_garbage()) {
                 tracing::warn!(volume = volume.name(), %error, "gc could not make room");
             }
         }

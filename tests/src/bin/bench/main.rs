@@ -4,6 +4,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod depth;
+mod gc;
 mod git;
 mod machines;
 mod measure;
@@ -25,6 +26,8 @@ const FAMILIES: &[Family] = &[
     ("scale", "ref commands, memory and start-up with 1,000,000 files", scale::run),
     ("refs", "many forks at once, and lists of 10,000 refs", refs::run),
     ("depth", "reads at fork depth 1,000", depth::run),
+    ("gc", "the time and memory of gc, and writes beside it", gc::cost),
+    ("space", "what stays stored after much is thrown away", gc::space),
     ("git", "git and tar on CPython's library", git::run),
     ("s3", "s5cmd against the gateway and against MinIO", s3::run),
     ("s3-memory", "the gateway's memory under a huge PUT and a crowd", s3::memory),

@@ -1,0 +1,160 @@
+//! `gc`, `verify` and `set`.
+
+use std::io::{self, Write};
+
+use clap::Args;
+
+use super::Context;
+use crate::address::Address;
+use crate::api::upkeep::{
+    GcRequest, GcView, SettingsRequest, SettingsView, VerifyRequest, VerifyView,
+};
+use crate::error::{Doing, Error, Result};
+use crate::output::{self, printable};
+use crate::units;
+
+fn whole_volume(text: &str) -> Result<Address> {
+    match text.parse()? {
+        Address { volume, reference: Some(_) } => {
+            Err(Error::misuse(format!("this command takes a whole volume, and {text} is a ref"))
+                .hint(format!("write {volume}: its refs share their blocks and their settings")))
+        }
+        address => Ok(address),
+    }
+}
+
+/// Reports each problem, and fails if there is one.
+fn report<'a>(
+    context: &Context,
+    verb: &str,
+    problems: impl Iterator<Item = (&'a String, &'a Option<Error>)>,
+) -> Result<()> {
+    let mut outcome = Ok(());
+    for (volume, problem) in problems {
+        if let Err(error) =
+            problem.clone().map_or(Ok(()), Err).doing(format_args!("{verb} {volume}"))
+        {
+            output::report(&error, context.json);
+            outcome = Err(Error::silent(1));
+        }
+    }
+    outcome
+}
+
+#[derive(Args)]
+pub struct Gc {
+    /// Only this volume
+    #[arg(value_parser = whole_volume)]
+    volume: Option<Address>,
+    /// First delete what rollbacks and promotes replaced, which is otherwise kept for a day
+    #[arg(long)]
+    drop_auto: bool,
+}
+
+impl Gc {
+    pub fn run(self, context: &Context) -> Result<()> {
+        let request = GcRequest {
+            volume: self.volume.map(|address| address.volume),
+            drop_auto: self.drop_auto,
+        };
+        let views: Vec<GcView> = context.client.post("/v1/gc", &request)?;
+        context.print(&views, |out| {
+            views.iter().filter(|view| view.problem.is_none()).try_for_each(|view| {
+                let [freed, stored, live] =
+                    [view.freed_bytes, view.stored_bytes, view.live_bytes].map(units::size);
+                writeln!(
+                    out,
+                    "{}: freed {freed}; now takes {stored} for {live} in use",
+                    view.volume
+                )
+            })
+        })?;
+        report(context, "collect", views.iter().map(|view| (&view.volume, &view.problem)))
+    }
+}
+
+#[derive(Args)]
+pub struct Verify {
+    /// Only this volume
+    #[arg(value_parser = whole_volume)]
+    volume: Option<Address>,
+    /// If the volume is too damaged to open, give up the latest changes, from the damage on
+    #[arg(long, requires = "volume")]
+    salvage: bool,
+}
+
+impl Verify {
+    pub fn run(self, context: &Context) -> Result<()> {
+        let request = VerifyRequest {
+            volume: self.volume.map(|address| address.volume),
+            salvage: self.salvage,
+        };
+        let views: Vec<VerifyView> = context.client.post("/v1/verify", &request)?;
+        context.print(&views, |out| views.iter().try_for_each(|view| describe(out, view)))?;
+        let unverified =
+            report(context, "verify", views.iter().map(|view| (&view.volume, &view.problem)));
+        match views.iter().map(|view| view.damage.len() as u64).sum() {
+            0 => unverified,
+            count => Err(Error::new("damaged", format!("{} damaged", units::count(count, "file is", "files are")))
+                .hint("replace or remove each one, roll its branch back, or delete its ref; all other files are sound")),
+        }
+    }
+}
+
+fn describe(out: &mut dyn Write, view: &VerifyView) -> io::Result<()> {
+    let volume = &view.volume;
+    view.repaired.iter().try_for_each(|what| writeln!(out, "{volume}: repaired {what}"))?;
+    view.lost.iter().try_for_each(|what| writeln!(out, "{volume}: gave up {what}"))?;
+    for damage in &view.damage {
+        let place = match (damage.reference.as_str(), damage.path.as_deref()) {
+            ("", _) => format!("{volume} (state outside its refs)"),
+            (name, None) => format!("{volume}/{name} (a file with no name)"),
+            (name, Some(path)) if path.starts_with('/') => format!("{volume}/{name}{path}"),
+            (name, Some(path)) => format!("{volume}/{name} {path}"),
+        };
+        writeln!(out, "{}: {}", printable(&place), damage.what)?;
+    }
+    if view.problem.is_some() {
+        return Ok(());
+    }
+    let verdict = if view.damage.is_empty() { "sound" } else { "damaged" };
+    let (refs, read) = (units::count(view.refs, "ref", "refs"), units::size(view.read_bytes));
+    writeln!(out, "{volume}: {verdict} ({refs}, {read} read)")
+}
+
+#[derive(Args)]
+pub struct Set {
+    #[arg(value_parser = whole_volume)]
+    volume: Address,
+    /// quota=SIZE or quota=none. With no setting, they are shown
+    #[arg(value_name = "NAME=VALUE")]
+    settings: Vec<String>,
+}
+
+impl Set {
+    pub fn run(self, context: &Context) -> Result<()> {
+        let mut request = SettingsRequest::default();
+        for setting in &self.settings {
+            match setting.split_once('=') {
+                Some(("quota", "none")) => request.quota_bytes = Some(None),
+                Some(("quota", size)) => request.quota_bytes = Some(Some(units::parse_size(size)?)),
+                _ => {
+                    return Err(Error::misuse(format!("{setting:?} is not a setting"))
+                        .hint("write quota=10G or quota=none"));
+                }
+            }
+        }
+        let view: SettingsView =
+            context.client.post(&self.volume.volume_url("/settings"), &request)?;
+        if view.quota_bytes.is_some_and(|quota| quota <= view.stored_bytes) {
+            let stored = units::size(view.stored_bytes);
+            output::warn(format!(
+                "{} already takes {stored}, so it accepts no new data",
+                view.volume
+            ));
+        }
+        context.print(&view, |out| {
+            writeln!(out, "quota={}", view.quota_bytes.map_or("none".into(), units::size))
+        })
+    }
+}
