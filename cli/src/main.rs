@@ -10,6 +10,7 @@ mod error;
 mod graph;
 mod output;
 mod pack;
+mod ref_path;
 mod store_dir;
 mod units;
 

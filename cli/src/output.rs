@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::fmt::{self, Display};
 use std::io::{self, BufWriter, Write};
 
+use ramet_fs::path::is_unsafe;
 use serde::Serialize;
 
 use crate::error::{Doing, Error, Failure, Result};
@@ -51,11 +52,11 @@ pub fn report(error: &Error, json: bool) {
 
 /// Escapes what would steer a terminal or break a line.
 pub fn printable(text: &str) -> Cow<'_, str> {
-    if !text.contains(char::is_control) {
+    if !text.contains(is_unsafe) {
         return text.into();
     }
     text.chars()
-        .map(|c| if c.is_control() { c.escape_default().to_string() } else { c.to_string() })
+        .map(|c| if is_unsafe(c) { c.escape_default().to_string() } else { c.to_string() })
         .collect()
 }
 

@@ -209,7 +209,16 @@ impl Files {
         action: &str,
         replace: impl FnOnce(&RefLock) -> Result<T>,
     ) -> Result<T> {
-        let lock = self.reference().lock()?;
+        self.replace_locked_tree(self.reference().lock()?, action, replace)
+    }
+
+    /// As [`Self::replace_tree`], for a caller that has kept the writers out to prepare the tree.
+    pub(crate) fn replace_locked_tree<T>(
+        &self,
+        lock: RefLock,
+        action: &str,
+        replace: impl FnOnce(&RefLock) -> Result<T>,
+    ) -> Result<T> {
         let mut holds = self.holds().lock();
         holds.check_unclaimed(action, self.reference())?;
         let old = self.tree()?;

@@ -5,9 +5,12 @@
 //! a guest) goes through these, so the doors cannot disagree.
 
 pub mod bucket;
+pub mod copy;
+pub mod diff;
 pub mod disk;
 mod edit;
 mod error;
+mod export;
 mod files;
 pub mod fuse;
 #[doc(hidden)]
@@ -16,6 +19,8 @@ mod holds;
 pub mod import;
 mod inode;
 mod keys;
+pub mod merge;
+pub mod path;
 mod staged;
 mod tree;
 mod verify;
@@ -32,6 +37,10 @@ pub use staged::Staged;
 pub use tree::{Entry, Tree};
 pub use verify::{Damage, Verified};
 pub use workspaces::Workspaces;
+
+/// The names under [`Ino::MACHINE`] of a suspended machine's device state: where it counts, and
+/// where it is set aside for a moment. Without it a machine boots cold.
+pub const SAVED_STATE: [&[u8]; 2] = [b"state", b"state-aside"];
 
 /// The longest name in a directory, and of an extended attribute.
 pub const MAX_NAME_BYTES: usize = 255;

@@ -12,6 +12,7 @@ mod model;
 mod observe;
 mod op;
 mod perform;
+mod promote;
 mod run;
 mod workload;
 

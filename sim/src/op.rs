@@ -6,6 +6,9 @@ use std::rc::Rc;
 
 use ramet_fs::{Kind, Rename};
 
+use crate::model::Tree;
+use crate::model::merge::Rules;
+
 /// Bytes that are cheap to clone and short to print.
 #[derive(Clone, Default, PartialEq, Eq)]
 pub(crate) struct Bytes(pub Rc<Vec<u8>>);
@@ -94,6 +97,15 @@ pub(crate) enum Change {
     },
 }
 
+/// The tree that the reference merge gives; none if it finds a conflict.
+pub(crate) struct Expected(pub Option<Rc<Tree>>);
+
+impl fmt::Debug for Expected {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(if self.0.is_some() { "a tree" } else { "a conflict" })
+    }
+}
+
 /// What the background threads of a daemon would do.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Chore {
@@ -126,6 +138,12 @@ pub(crate) enum Op {
     Rollback {
         branch: String,
         to: Option<String>,
+    },
+    Promote {
+        source: String,
+        target: String,
+        rules: Rules,
+        expected: Expected,
     },
     DeleteRefs {
         names: Vec<String>,

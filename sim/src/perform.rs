@@ -106,6 +106,16 @@ impl Process {
                 }
                 return Ok(Some(workspaces.rollback(&files(branch)?, to.as_deref())?.undo.name));
             }
+            Op::Promote { source, target, rules, .. } => {
+                if let Some(upload) = self.upload.as_mut().filter(|_| rules.replace) {
+                    upload.may_be_stale |= upload.volume == name && upload.branch == *target;
+                }
+                let done = workspaces.promote(&files(source)?, &files(target)?, &rules.real()?)?;
+                return match done.conflicts[..] {
+                    [] => Ok(done.undo.map(|undo| undo.name)),
+                    _ => Err(Error::Invalid("a conflict")),
+                };
+            }
             Op::DeleteRefs { names } => {
                 self.upload
                     .take_if(|upload| upload.volume == name && names.contains(&upload.branch));

@@ -159,7 +159,8 @@ impl Run<'_> {
     }
 
     pub fn draw(&mut self, process: &Process, volume: &'static str) -> Op {
-        Workload { rng: &mut self.rng, volume, state: &self.histories[volume].now, process }.op()
+        let (state, disk) = (&self.histories[volume].now, &self.machine.disk);
+        Workload { rng: &mut self.rng, volume, state, process, disk }.op()
     }
 
     /// Holds a gc between marking and freeing while other operations go on. It has a thread for the
@@ -217,7 +218,12 @@ impl Run<'_> {
         match (result, before.after(op)) {
             (Ok(_), None) => Err(format!("{op:?} should have been refused")),
             (Ok(undo), Some(mut next)) => {
-                if let (Some(undo), Op::Rollback { branch, .. }) = (undo, op) {
+                if let (
+                    Some(undo),
+                    Op::Rollback { branch, .. } | Op::Promote { target: branch, .. },
+                ) = (undo, op)
+                {
+                    self.tally.add("promotes", matches!(op, Op::Promote { .. }).into());
                     next.refs.insert(
                         undo,
                         Ref { tree: before.refs[branch].tree.clone(), ..Ref::default() },

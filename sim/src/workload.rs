@@ -1,12 +1,17 @@
 //! Draws operations. Most make sense in the present state; some must be refused.
 
+use std::rc::Rc;
+
 use fastrand::Rng;
 use ramet_fs::{Kind, Rename};
 use ramet_store::{BLOCK_BYTES, MAIN};
 
+use crate::SimDisk;
+use crate::model::merge::Rules;
 use crate::model::{Ref, State, Tree, is_automatic};
-use crate::op::{Bytes, Change, Chore, Op};
+use crate::op::{Bytes, Change, Chore, Expected, Op};
 use crate::perform::Process;
+use crate::promote::predict;
 
 const MAX_PATHS: usize = 24;
 const MAX_NAMED_REFS: usize = 6;
@@ -17,6 +22,7 @@ pub(crate) struct Workload<'a> {
     pub volume: &'static str,
     pub state: &'a State,
     pub process: &'a Process,
+    pub disk: &'a SimDisk,
 }
 
 impl Workload<'_> {
@@ -60,8 +66,23 @@ impl Workload<'_> {
             69 if self.volume != crate::run::VOLUMES[0] || self.rng.u8(..8) == 0 => {
                 Op::DeleteVolume
             }
+            70..80 if let Some(promote) = self.promote(&branch) => promote,
             _ => self.edit(branch),
         }
+    }
+
+    fn promote(&mut self, target: &str) -> Option<Op> {
+        let source = self.reference(|name, _| name != target);
+        let paths = &self.state.refs[&source].tree.0;
+        let rules = Rules::draw(self.rng, |rng| {
+            rng.choice(paths.keys()).map_or("/none".into(), String::clone)
+        });
+        let workspaces = &self.process.workspaces;
+        let files = |name| workspaces.files(self.volume, name);
+        let predicted =
+            self.disk.calmly(|| predict(workspaces, &files(&source)?, &files(target)?, &rules));
+        let expected = Expected(predicted.ok()??.ok().map(Rc::new));
+        Some(Op::Promote { source, target: target.into(), rules, expected })
     }
 
     fn chore(&mut self) -> Chore {

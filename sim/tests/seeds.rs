@@ -13,6 +13,7 @@ fn survive(seeds: Range<u64>) {
     assert!(tally.get("crashes") >= 1000);
     for rare in [
         "crashes during recovery",
+        "promotes",
         "recoveries that lost unsynced work",
         "faults that struck: Sync",
         "flips that made a file unreadable",

@@ -24,6 +24,7 @@ mod store;
 mod transaction;
 mod tree;
 mod tuning;
+mod unique;
 mod verify;
 mod volume;
 
@@ -34,8 +35,8 @@ pub use extent::{Extent, MAX_EXTENT_BYTES};
 pub use gc::Collected;
 pub use host::{Space, Timestamp};
 pub use refs::{
-    Draft, MAIN, MAX_REFS, NewBranches, NewCheckpoint, Ref, RefId, RefInfo, RefKind, RefLock,
-    RolledBack,
+    Draft, MAIN, MAX_REFS, NewBranches, NewCheckpoint, Promotion, Ref, RefId, RefInfo, RefKind,
+    RefLock, RolledBack,
 };
 pub use snapshot::Snapshot;
 pub use store::{NewVolume, Store};

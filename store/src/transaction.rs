@@ -113,6 +113,11 @@ impl<'a> Transaction<'a> {
         self.put_tagged(entry.key(), entry.tagged())
     }
 
+    /// As [`Self::put_entry`], under another key.
+    pub fn put_entry_as(&mut self, key: &[u8], entry: &Entry) -> Result<()> {
+        self.put_tagged(key, entry.tagged())
+    }
+
     /// Removes a key, if it is there.
     pub fn delete(&mut self, key: &[u8]) -> Result<()> {
         self.edit(Edit::Delete { key })

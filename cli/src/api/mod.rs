@@ -1,8 +1,10 @@
 //! The daemon's HTTP+JSON API. Each family of routes has a file, with its bodies, its handlers and a `routes`
 //! function; the OpenAPI document is generated from them.
 
+pub mod changes;
 pub mod disks;
 pub mod exec;
+pub mod files;
 pub mod keys;
 pub mod machines;
 pub mod mounts;
@@ -49,6 +51,8 @@ fn routes() -> Routes {
         // Volumes and their refs.
         volumes::routes(),
         refs::routes(),
+        changes::routes(),
+        files::routes(),
         // Disks and machines.
         disks::routes(),
         machines::routes(),

@@ -90,6 +90,9 @@ pub struct RefView {
     pub origin: Option<String>,
     /// The data in its files, shared or not.
     pub size_bytes: u64,
+    /// The data that no other ref holds. Only a list with `unique=true` has it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unique_bytes: Option<u64>,
 }
 
 impl RefView {
@@ -108,6 +111,7 @@ impl RefView {
             base: info.base.and_then(name_of),
             origin: info.origin.and_then(name_of),
             size_bytes: snapshot.map_or(0, |snapshot| snapshot.data_bytes()),
+            unique_bytes: None,
             name: info.name,
             message: info.message,
         }
@@ -134,6 +138,8 @@ struct ListQuery {
     prefix: Option<String>,
     /// Automatic checkpoints too.
     all: Option<bool>,
+    /// Count the data that only each ref holds, which reads all the volume's metadata once.
+    unique: Option<bool>,
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -225,7 +231,16 @@ async fn list_refs(
                     && info.name.starts_with(query.prefix.as_deref().unwrap_or(""))
             });
             refs.sort_by_key(|info| info.kind == RefKind::Checkpoint);
-            Ok(Json(RefView::all(&volume, refs)))
+            let mut views = RefView::all(&volume, refs);
+            if query.unique == Some(true) {
+                let unique = volume.unique_bytes().map_err(|error| {
+                    Error::from(error).hint("`ramet list --quick` does not read the refs' trees")
+                })?;
+                for view in &mut views {
+                    view.unique_bytes = Some(unique.get(&RefId(view.id)).copied().unwrap_or(0));
+                }
+            }
+            Ok(Json(views))
         })
         .await
 }

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use serde::de::DeserializeOwned;
 
 use super::Context;
 use crate::address::Address;
@@ -69,15 +70,7 @@ fn import(context: &Context, url: &str, source: &Path) -> Result<Created> {
         return send_archive(&mut io::stdin().lock(), None);
     }
     if source.is_dir() {
-        // A folder that holds the store, or a mount of it, would otherwise be copied into itself.
-        let mounts: Vec<MountView> = context.client.get("/v1/mounts")?;
-        let ours = mounts
-            .into_iter()
-            .map(|mount| mount.path)
-            .chain(context.client.store().path().canonicalize());
-        let folder = Folder::new(source, ours.collect())?;
-        let progress = progress_bar(io::stderr().is_terminal().then(|| folder.estimate_bytes()));
-        return context.client.upload("PUT", url, |out| folder.pack(&mut progress.wrap_write(out)));
+        return upload_folder(context, url, source);
     }
     let mut file =
         File::open(source).doing(format_args!("read {}", source.display())).map_err(|error| {
@@ -92,6 +85,23 @@ fn import(context: &Context, url: &str, source: &Path) -> Result<Created> {
     let length =
         file.metadata().ok().filter(|metadata| metadata.is_file()).map(|metadata| metadata.len());
     send_archive(&mut file, length)
+}
+
+/// Sends a folder as a tar archive.
+pub fn upload_folder<T: DeserializeOwned>(
+    context: &Context,
+    url: &str,
+    source: &Path,
+) -> Result<T> {
+    // A folder that holds the store, or a mount of it, would otherwise be copied into itself.
+    let mounts: Vec<MountView> = context.client.get("/v1/mounts")?;
+    let ours = mounts
+        .into_iter()
+        .map(|mount| mount.path)
+        .chain(context.client.store().path().canonicalize());
+    let folder = Folder::new(source, ours.collect())?;
+    let progress = progress_bar(io::stderr().is_terminal().then(|| folder.estimate_bytes()));
+    context.client.upload("PUT", url, |out| folder.pack(&mut progress.wrap_write(out)))
 }
 
 /// Drawn on standard error, if that is a terminal, and cleared when it is dropped.

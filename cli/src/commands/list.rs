@@ -30,6 +30,9 @@ pub struct List {
     /// Only refs whose names start with this
     #[arg(long, value_name = "TEXT", requires = "volume")]
     prefix: Option<String>,
+    /// Do not count the bytes that only each ref holds, which takes a walk of the volume's metadata
+    #[arg(long, requires = "volume")]
+    quick: bool,
 }
 
 impl List {
@@ -49,8 +52,9 @@ impl List {
             _ => "",
         };
         let query = format!(
-            "/refs?all={}&prefix={}{kind}",
+            "/refs?all={}&unique={}&prefix={}{kind}",
             self.all,
+            !self.quick,
             escape(self.prefix.unwrap_or_default())
         );
         let refs: Vec<RefView> = context.client.get(&volume.volume_url(&query))?;
@@ -79,13 +83,15 @@ fn list_volumes(context: &Context) -> Result<()> {
 }
 
 fn ref_table(refs: &[RefView]) -> Table {
-    let mut table = Table::new(&["REF", "KIND", ">SIZE", "CREATED", "EXPIRES", "FROM", "MESSAGE"]);
+    let mut table =
+        Table::new(&["REF", "KIND", ">SIZE", ">UNIQUE", "CREATED", "EXPIRES", "FROM", "MESSAGE"]);
     for view in refs {
         let kind = if view.kind == Kind::Branch { "branch" } else { "checkpoint" };
         table.row([
             view.name.clone(),
             kind.to_owned(),
             units::size(view.size_bytes),
+            view.unique_bytes.map(units::size).unwrap_or_default(),
             units::relative(&view.created),
             view.expires.as_deref().map(units::relative).unwrap_or_default(),
             view.origin.clone().unwrap_or_default(),

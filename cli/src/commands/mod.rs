@@ -1,14 +1,18 @@
 //! The command line. Each family of commands has a file, where a command is its arguments and a `run` method.
 
+mod changes;
+mod copy;
 mod create;
 mod daemon;
 mod disk;
 mod doctor;
+mod files;
 mod keys;
 mod list;
 mod manual;
 mod mounts;
 mod refs;
+mod run;
 mod upkeep;
 mod vm;
 
@@ -86,6 +90,19 @@ commands! {
     Rollback(refs::Rollback),
     /// Delete refs, or whole volumes
     Delete(refs::Delete),
+
+    /// Run a command with a ref at /workspace; no security boundary
+    Run(run::Run),
+    /// Show what a ref has changed
+    Diff(changes::Diff),
+    /// Bring a ref's changes into a branch, all or none
+    Promote(changes::Promote),
+    /// List a folder of a ref
+    Ls(files::Ls),
+    /// Print files of a ref
+    Cat(files::Cat),
+    /// Copy files and folders into, out of and between refs
+    Cp(copy::Cp),
 
     /// Show a ref in a directory
     Mount(mounts::Mount),

@@ -4,11 +4,13 @@
 //! it. Then it becomes an orphan, and goes when the last hold does, or after a crash.
 
 mod attributes;
+mod batch;
 mod data;
 mod names;
 
 use ramet_store::{Timestamp, Transaction};
 
+pub(crate) use self::batch::Batch;
 pub use self::names::Rename;
 use crate::keys::{Key, Part};
 use crate::view::Change;

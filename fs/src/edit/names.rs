@@ -122,7 +122,7 @@ impl Edit<'_> {
         self.remove(directory, name, true)
     }
 
-    fn remove(&mut self, directory: Ino, name: &[u8], is_directory: bool) -> Result<()> {
+    pub(crate) fn remove(&mut self, directory: Ino, name: &[u8], is_directory: bool) -> Result<()> {
         let (parent, Some(entry)) = self.place(directory, name)? else {
             return Err(Error::NotFound);
         };
@@ -210,7 +210,7 @@ impl Edit<'_> {
     }
 
     /// Adds an entry: its three keys, and the change to its directory.
-    fn attach(
+    pub(super) fn attach(
         &mut self,
         directory: Ino,
         mut parent: Inode,

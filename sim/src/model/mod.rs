@@ -1,5 +1,6 @@
 //! The reference model: what a volume must hold, with no log, no sharing and no failure.
 
+pub(crate) mod merge;
 mod tree;
 
 use std::collections::BTreeMap;
@@ -72,6 +73,11 @@ impl State {
                 if !to.as_deref().is_some_and(is_automatic) {
                     branch.fallback = Some(branch.tree.clone());
                 }
+            }
+            Op::Promote { source, target, expected, .. } => {
+                next.branch(target).filter(|_| source != target)?.tree = expected.0.clone()?;
+                // The base of either side, or of a checkpoint's branch, may have moved on.
+                next.refs.values_mut().for_each(|other| other.fallback = None);
             }
             Op::DeleteRefs { names } => {
                 for name in names {

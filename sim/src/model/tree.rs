@@ -27,7 +27,7 @@ fn require(holds: bool) -> Option<()> {
     holds.then_some(())
 }
 
-fn is_below(path: &str, directory: &str) -> bool {
+pub(super) fn is_below(path: &str, directory: &str) -> bool {
     path.strip_prefix(directory).is_some_and(|rest| rest.starts_with('/'))
 }
 

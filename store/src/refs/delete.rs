@@ -1,20 +1,21 @@
 //! Deleting refs, by request or because their time is up.
 //!
-//! - A branch's base outlives its name: deleting it leaves an automatic checkpoint in its place.
-//! - An automatic base goes with the last branch that names it.
+//! - A base outlives its name: deleting it leaves an automatic checkpoint in its place.
+//! - An automatic base goes with the last ref that a diff or a promote would measure from it.
 //! - History closes over a deleted checkpoint: what followed it follows its parents.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::plan::Plan;
-use super::{MAIN, RefChange, RefId, RefInfo, RefKind};
+use super::{MAIN, RefChange, RefId, RefInfo, RefKind, Table};
 use crate::{Error, Intent, Result, Volume};
 
 impl Volume {
     /// Deletes refs, all or none. Returns them with the automatic checkpoints that went too.
     pub fn delete_refs(&self, ids: &[RefId]) -> Result<Vec<RefInfo>> {
         self.change_refs(Intent::Free, |plan| {
-            let needed = bases_of(plan, &ids.iter().copied().collect());
+            let going: BTreeSet<RefId> = ids.iter().copied().collect();
+            let needed = plan.table.needed_bases(|info| !going.contains(&info.id));
             for id in ids {
                 let info = plan.info(*id)?;
                 let label = plan.label(&info.name);
@@ -27,14 +28,14 @@ impl Volume {
                     ));
                 }
                 if info.is_automatic() && needed.contains(id) {
-                    let why = format!("{label} is the base of a branch");
+                    let why = format!("{label} is the base of another ref");
                     return Err(Error::refused(
                         why,
-                        "it goes by itself with the last branch forked from it",
+                        "it goes by itself with the last branch forked from it, and their checkpoints",
                     ));
                 }
             }
-            plan.delete(ids.iter().copied().collect())
+            plan.delete(going, &needed)
         })
     }
 
@@ -56,10 +57,7 @@ impl Volume {
     pub fn expired(&self, all_automatic: bool) -> Vec<RefId> {
         let (now, table) = (self.now(), self.table.lock());
         let infos = || table.rows().map(|row| &row.info);
-        let needed: BTreeSet<RefId> = infos()
-            .filter(|info| info.kind == RefKind::Branch)
-            .filter_map(|info| info.base)
-            .collect();
+        let needed = table.needed_bases(|info| !(all_automatic && info.is_automatic()));
         let is_over = |info: &&RefInfo| match info.is_automatic() {
             true => {
                 !needed.contains(&info.id)
@@ -71,24 +69,39 @@ impl Volume {
     }
 }
 
-/// The bases of all branches but those in `going`.
-fn bases_of(plan: &Plan, going: &BTreeSet<RefId>) -> BTreeSet<RefId> {
-    let staying = plan.table.rows().map(|row| &row.info).filter(|info| !going.contains(&info.id));
-    staying.filter(|info| info.kind == RefKind::Branch).filter_map(|info| info.base).collect()
+impl Table {
+    /// The checkpoints that a diff or a promote of a ref that `stays` would measure from: its base,
+    /// and further back each one at which its line met a branch that stays.
+    fn needed_bases(&self, stays: impl Fn(&RefInfo) -> bool) -> BTreeSet<RefId> {
+        let info = |id: Option<RefId>| Some(&self.row(id?).ok()?.info);
+        let (mut needed, mut visited) = (BTreeSet::new(), BTreeSet::new());
+        for row in self.rows().filter(|row| stays(&row.info) && !is_only_a_base(&row.info)) {
+            needed.extend(row.info.base);
+            let line = std::iter::successors(info(row.info.base), |base| info(base.base));
+            for base in line.take_while(|base| visited.insert(base.id)) {
+                if info(base.origin).is_some_and(&stays) {
+                    needed.insert(base.id);
+                }
+            }
+        }
+        needed
+    }
+}
+
+fn is_only_a_base(info: &RefInfo) -> bool {
+    info.is_automatic() && info.expires.is_none()
 }
 
 impl Plan<'_> {
-    fn delete(&mut self, mut going: BTreeSet<RefId>) -> Result<Vec<RefInfo>> {
-        let (table, needed) = (self.table, bases_of(self, &going));
-        for id in going.clone() {
-            if let Some(base) = table.row(id)?.info.base.and_then(|base| table.row(base).ok())
-                && base.info.is_automatic()
-                && base.info.expires.is_none()
-                && !needed.contains(&base.info.id)
-            {
-                going.insert(base.info.id);
-            }
-        }
+    fn delete(
+        &mut self,
+        mut going: BTreeSet<RefId>,
+        needed: &BTreeSet<RefId>,
+    ) -> Result<Vec<RefInfo>> {
+        let table = self.table;
+        let infos = table.rows().map(|row| &row.info);
+        let unused = infos.filter(|info| is_only_a_base(info) && !needed.contains(&info.id));
+        going.extend(unused.map(|info| info.id));
 
         let deleted = going.iter().map(|id| self.info(*id)).collect::<Result<Vec<_>>>()?;
         let mut stand_ins = BTreeMap::new();
@@ -114,25 +127,33 @@ impl Plan<'_> {
             }
             followed
         };
+        let replace = |id: Option<RefId>| match id {
+            Some(id) if going.contains(&id) => stand_ins.get(&id).map(|stand_in| stand_in.id),
+            other => other,
+        };
+        let base_of = |info: &RefInfo| {
+            let line = std::iter::successors(info.base, |id| table.row(*id).ok()?.info.base);
+            line.take(going.len() + 1).find_map(|id| replace(Some(id)))
+        };
         for info in &deleted {
             if let Some(stand_in) = stand_ins.get(&info.id) {
                 self.put(
-                    &RefInfo { parents: follow(&info.parents), ..stand_in.clone() },
+                    &RefInfo {
+                        parents: follow(&info.parents),
+                        base: base_of(info),
+                        ..stand_in.clone()
+                    },
                     Some(info.id),
                 );
             }
             self.push(RefChange::Delete(info.id));
         }
 
-        let replace = |id: Option<RefId>| match id {
-            Some(id) if going.contains(&id) => stand_ins.get(&id).map(|stand_in| stand_in.id),
-            other => other,
-        };
         for info in table.rows().map(|row| &row.info).filter(|info| !going.contains(&info.id)) {
             if info.parents.iter().chain(&info.base).chain(&info.mark).any(|id| going.contains(id))
             {
                 let (parents, base, mark) =
-                    (follow(&info.parents), replace(info.base), replace(info.mark));
+                    (follow(&info.parents), base_of(info), replace(info.mark));
                 self.put(&RefInfo { parents, base, mark, ..info.clone() }, None);
             }
         }

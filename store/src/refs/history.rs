@@ -134,7 +134,7 @@ impl RefLock<'_> {
                 branch.mark = Some(to.id);
             }
             // Going back before a promote goes back to the base of that time too.
-            if to.origin == Some(branch.id) {
+            if to.origin == Some(branch.id) && branch.base != Some(to.id) {
                 branch.base = to.base.filter(|base| plan.table.row(*base).is_ok()).or(branch.base);
             }
             plan.put(&branch, Some(to.id));

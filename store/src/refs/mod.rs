@@ -4,6 +4,7 @@ mod delete;
 mod history;
 mod info;
 mod plan;
+mod promote;
 mod table;
 
 use std::sync::Arc;
@@ -13,6 +14,7 @@ use parking_lot::MutexGuard;
 pub use history::{NewBranches, NewCheckpoint, RolledBack};
 pub(crate) use info::RefChange;
 pub use info::{RefId, RefInfo, RefKind};
+pub use promote::Promotion;
 use table::Slot;
 pub(crate) use table::{NO_FLOOR, Table, Unflushed};
 

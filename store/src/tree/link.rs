@@ -103,6 +103,11 @@ impl Child {
         }
     }
 
+    /// Whether any extent is beneath it.
+    pub fn has_data(&self) -> bool {
+        self.data_bytes > 0
+    }
+
     /// Whether both are the very same subtree. Equal content in other nodes does not count.
     pub(super) fn is(&self, other: &Self) -> bool {
         if let (Link::Shared(a), Link::Shared(b)) = (&self.link, &other.link)

@@ -2,17 +2,22 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod agents;
 mod api;
 mod bad_input;
 mod conformance;
+mod copy;
 mod daemon;
 mod damage;
+mod diff;
 mod import;
 mod load;
 mod mounts;
 mod posix;
+mod promote;
 mod refs;
 mod rollback;
+mod run;
 mod space;
 mod story;
 mod toolchains;

@@ -26,9 +26,9 @@ const CONFIG: &[u8] = b"config";
 pub const KERNEL: &[u8] = b"kernel";
 pub const MODULES: &[u8] = b"modules";
 pub const MEMORY: &[u8] = b"memory";
-const STATE: &[u8] = b"state";
+const STATE: &[u8] = ramet_fs::SAVED_STATE[0];
 /// The state, while a checkpoint is taken without it.
-const STATE_ASIDE: &[u8] = b"state-aside";
+const STATE_ASIDE: &[u8] = ramet_fs::SAVED_STATE[1];
 
 const MEMORY_MIB: std::ops::RangeInclusive<u32> = 128..=1 << 20;
 const CPUS: std::ops::RangeInclusive<u8> = 1..=32;

@@ -9,6 +9,7 @@ mod git;
 mod machines;
 mod measure;
 mod nbd;
+mod promote;
 mod record;
 mod refs;
 mod report;
@@ -28,6 +29,7 @@ const FAMILIES: &[Family] = &[
     ("depth", "reads at fork depth 1,000", depth::run),
     ("gc", "the time and memory of gc, and writes beside it", gc::cost),
     ("space", "what stays stored after much is thrown away", gc::space),
+    ("promote", "diff and promote of 10 files among 1,000,000", promote::run),
     ("git", "git and tar on CPython's library", git::run),
     ("s3", "s5cmd against the gateway and against MinIO", s3::run),
     ("s3-memory", "the gateway's memory under a huge PUT and a crowd", s3::memory),

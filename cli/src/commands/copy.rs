@@ -1,0 +1,218 @@
+//! `cp`. The command reads and writes the user's own files: the daemon opens none.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+use clap::builder::{OsStringValueParser, TypedValueParser};
+use ramet_fs::copy::lands_inside;
+use tar::{Archive, EntryType};
+
+use super::Context;
+use super::create::{progress_bar, upload_folder};
+use super::files::{broke_off, print_file};
+use crate::api::files::{Copied, CopyRequest, FileKind, FileView, own_name};
+use crate::client::escape;
+use crate::error::{Doing, Error, Result};
+use crate::output::warn;
+use crate::ref_path::{FilePath, Location};
+use crate::units;
+
+/// One end of a copy.
+#[derive(Clone)]
+enum End {
+    /// Standard input or output.
+    Stream,
+    Local(PathBuf),
+    Ref(Location),
+}
+
+fn end() -> impl TypedValueParser<Value = End> {
+    OsStringValueParser::new().try_map(|typed: OsString| match typed.as_bytes() {
+        b"-" => Ok(End::Stream),
+        [b'/' | b'.', ..] => Ok(End::Local(typed.into())),
+        _ => Location::parse(typed).map(End::Ref),
+    })
+}
+
+#[derive(Args)]
+pub struct Cp {
+    /// VOLUME/REF/PATH, a local path that starts with / or ., or - for standard input; FOLDER/. is its contents
+    #[arg(value_parser = end())]
+    source: End,
+    /// The copy's path, or a folder to put it in; a folder is laid over one of its own name
+    #[arg(value_parser = end())]
+    target: End,
+    /// Remove from a folder in a branch what its source lacks
+    #[arg(long)]
+    delete: bool,
+    /// Keep times of modification
+    #[arg(short, long)]
+    preserve: bool,
+    /// Folders are always copied whole
+    #[arg(short, short_alias = 'R', long, hide = true)]
+    recursive: bool,
+}
+
+impl Cp {
+    pub fn run(self, context: &Context) -> Result<()> {
+        self.check_delete()?;
+        let copied = match (&self.source, &self.target) {
+            (End::Ref(source), End::Stream) => return print_file(context, source),
+            (End::Ref(source), End::Local(target)) => self.download(context, source, target),
+            (End::Ref(source), End::Ref(target)) => {
+                let request = CopyRequest {
+                    from: source.address.to_string(),
+                    from_path: source.path.clone(),
+                    path: target.path.clone(),
+                    delete: self.delete,
+                    preserve: self.preserve,
+                };
+                context.client.post(&target.address.ref_url("/copy"), &request)
+            }
+            (End::Local(source), End::Ref(target)) => self.upload(context, source, target),
+            (End::Stream, End::Ref(target)) => {
+                context.client.upload("PUT", &target.url("file"), |out| {
+                    Ok(io::copy(&mut io::stdin(), out).map(drop)?)
+                })
+            }
+            _ => {
+                return Err(Error::misuse("neither the source nor the target is in a ref")
+                    .hint("write one of them as VOLUME/REF/PATH"));
+            }
+        };
+        let copied: Copied = copied.map_err(|error| match error.code.as_str() {
+            "no_volume" | "bad_name" => error.hint("a local path starts with / or ., as in ./NAME"),
+            _ => error,
+        })?;
+        context.print(&copied, |out| {
+            let (files, size) =
+                (units::count(copied.files, "file", "files"), units::size(copied.bytes));
+            write!(out, "copied {files}, {size}, to {}", copied.path)?;
+            if let End::Ref(target) = &self.target {
+                write!(out, " in {}", target.address)?;
+            }
+            if copied.removed > 0 {
+                write!(out, ", and removed {}", units::count(copied.removed, "file", "files"))?;
+            }
+            writeln!(out)
+        })
+    }
+
+    /// `app/main/$UNSET` and a bare `app` must not pass for the whole of a branch.
+    fn check_delete(&self) -> Result<()> {
+        match &self.target {
+            _ if !self.delete => Ok(()),
+            End::Ref(target) if target.path.0.ends_with(b"/") => {
+                Err(Error::misuse("with --delete, the target must not end with a slash")
+                    .hint("name the folder itself; is a shell variable unset?"))
+            }
+            End::Ref(target) => target.address.require_ref("cp --delete"),
+            _ => Err(Error::misuse("--delete removes files only from a branch")
+                .hint("copy into a new local folder instead")),
+        }
+    }
+
+    fn upload(&self, context: &Context, source: &Path, target: &Location) -> Result<Copied> {
+        let reading = format!("read {}", source.display());
+        let name = FilePath(own_name(source.as_os_str().as_bytes()).into()).escaped();
+        let query = format!("&name={name}&delete={}&preserve={}", self.delete, self.preserve);
+        if source.is_dir() {
+            return upload_folder(context, &(target.url("archive") + &query), source);
+        }
+        let file = File::open(source).doing(&reading)?;
+        let metadata = file.metadata().doing(&reading)?;
+        let (mode, modified) =
+            (metadata.mode() & 0o7777, escape(units::rfc3339(metadata.modified()?)));
+        let url = format!("{}{query}&mode={mode}&modified={modified}", target.url("file"));
+        let mut file = progress_bar(metadata.is_file().then_some(metadata.len())).wrap_read(file);
+        context.client.upload("PUT", &url, |out| io::copy(&mut file, out).map(drop).doing(&reading))
+    }
+
+    fn download(&self, context: &Context, source: &Location, target: &Path) -> Result<Copied> {
+        let found: Vec<FileView> = context.client.get(&(source.url("files") + "&itself=true"))?;
+        let is_folder = found.iter().any(|file| file.kind == FileKind::Directory);
+        let name = own_name(&source.path.0);
+        let path =
+            match lands_inside(target.as_os_str().as_bytes(), target.is_dir(), name, is_folder) {
+                true => target.join(OsStr::from_bytes(name)),
+                false => target.to_owned(),
+            };
+        let (folder, name) = match path.parent().zip(path.file_name()).filter(|_| !path.is_dir()) {
+            Some((folder, name)) => (folder, name),
+            None if is_folder => (path.as_path(), OsStr::new(".")),
+            None => {
+                return Err(Error::new("is_directory", format!("{} is a folder", path.display())));
+            }
+        };
+        let url = format!(
+            "{}&name={}",
+            source.url("archive"),
+            FilePath(name.as_bytes().into()).escaped()
+        );
+        let archive = progress_bar(None).wrap_read(context.client.send("GET", &url, b"")?);
+        let mut copied = Copied { path: path.clone().into_os_string().into(), ..Copied::default() };
+        match self.unpack(io::BufReader::with_capacity(256 << 10, archive), folder, &mut copied) {
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
+                Err(broke_off(context, source, &error))
+            }
+            done => done
+                .map(|()| copied)
+                .map_err(with_cause)
+                .doing(format_args!("write {}", path.display())),
+        }
+    }
+
+    /// Nothing lands outside `folder`, whatever symbolic links are in it.
+    fn unpack(&self, stream: impl Read, folder: &Path, copied: &mut Copied) -> io::Result<()> {
+        fs::create_dir_all(folder)?;
+        let mut archive = Archive::new(stream);
+        archive.set_preserve_mtime(self.preserve);
+        // A folder gets its mode last, since that may forbid writing into it.
+        let mut folders = Vec::new();
+        for entry in archive.entries()? {
+            let mut entry = entry?;
+            match entry.header().entry_type() {
+                EntryType::Directory => folders.push(entry),
+                EntryType::Fifo | EntryType::Char | EntryType::Block => {
+                    warn(format_args!(
+                        "left out {}: it is a special file",
+                        entry.path()?.display()
+                    ));
+                }
+                kind => {
+                    if kind == EntryType::Link {
+                        clear_for_link(folder, &folder.join(entry.path()?))?;
+                    }
+                    entry.unpack_in(folder)?;
+                    copied.files += 1;
+                    copied.bytes += entry.size();
+                }
+            }
+        }
+        folders.iter_mut().rev().try_for_each(|entry| entry.unpack_in(folder).map(drop))?;
+        // An archive whose writer failed has an end too; only the stream's own end says that it is whole.
+        io::copy(&mut archive.into_inner(), &mut io::sink()).map(drop)
+    }
+}
+
+/// A hard link, unlike a file, is not unpacked over what has its name.
+fn clear_for_link(folder: &Path, path: &Path) -> io::Result<()> {
+    let (Some(parent), Ok(_)) = (path.parent(), path.symlink_metadata()) else { return Ok(()) };
+    if parent.canonicalize()?.starts_with(folder.canonicalize()?) {
+        fs::remove_file(path)
+    } else {
+        Ok(())
+    }
+}
+
+/// An error of `tar` says only what it was doing; the cause is beneath it.
+fn with_cause(error: io::Error) -> Error {
+    let causes =
+        std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
+    Error::new("io", causes.map(ToString::to_string).collect::<Vec<_>>().join(": "))
+}

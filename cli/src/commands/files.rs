@@ -1,0 +1,91 @@
+//! `ls` and `cat`.
+
+use std::io;
+
+use clap::Args;
+
+use super::Context;
+use crate::api::files::{FileKind, FileView};
+use crate::error::{Error, Result};
+use crate::output::{Table, to_stdout};
+use crate::ref_path::Location;
+use crate::units;
+
+#[derive(Args)]
+pub struct Ls {
+    /// A folder to list, or a file
+    #[arg(value_name = "VOLUME[/REF[/PATH]]", value_parser = Location::parser())]
+    location: Location,
+    /// Also modes, sizes and times
+    #[arg(short, long)]
+    long: bool,
+    /// All that is beneath the folder too
+    #[arg(short = 'R', long, short_alias = 'r')]
+    recursive: bool,
+}
+
+impl Ls {
+    pub fn run(self, context: &Context) -> Result<()> {
+        let url = format!("{}&recursive={}", self.location.url("files"), self.recursive);
+        let files: Vec<FileView> = context.client.get(&url)?;
+        context.print(&files, |out| {
+            if !self.long {
+                return files.iter().try_for_each(|file| writeln!(out, "{}", name(file)));
+            }
+            let mut table = Table::new(&["MODE", ">SIZE", "MODIFIED", "NAME"]);
+            for file in &files {
+                let link = file.target.as_ref().map(|target| format!(" -> {target}"));
+                table.row([
+                    format!("{:04o}", file.mode),
+                    if file.kind == FileKind::File {
+                        units::size(file.size)
+                    } else {
+                        "-".to_owned()
+                    },
+                    units::relative(&file.modified),
+                    name(file) + &link.unwrap_or_default(),
+                ]);
+            }
+            write!(out, "{table}")
+        })
+    }
+}
+
+fn name(file: &FileView) -> String {
+    format!("{}{}", file.name, if file.kind == FileKind::Directory { "/" } else { "" })
+}
+
+#[derive(Args)]
+pub struct Cat {
+    /// The files to print
+    #[arg(value_name = "VOLUME/REF/PATH", value_parser = Location::parser(), required = true)]
+    locations: Vec<Location>,
+}
+
+impl Cat {
+    pub fn run(self, context: &Context) -> Result<()> {
+        self.locations.iter().try_for_each(|location| print_file(context, location))
+    }
+}
+
+pub fn print_file(context: &Context, location: &Location) -> Result<()> {
+    let mut content = context.client.send("GET", &location.url("file"), b"")?;
+    let mut broken = None;
+    to_stdout(|out| match io::copy(&mut content, out) {
+        Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
+            broken = Some(error);
+            Ok(())
+        }
+        copied => copied.map(drop),
+    })?;
+    broken.map_or(Ok(()), |error| Err(broke_off(context, location, &error)))
+}
+
+/// The daemon can only end a stream early when it fails half-way.
+pub fn broke_off(context: &Context, location: &Location, error: &io::Error) -> Error {
+    Error::new(
+        "io",
+        format!("cannot read all of {} in {}: {error}", location.path, location.address),
+    )
+    .hint(format!("the cause is in {}", context.client.store().log().display()))
+}

@@ -1,0 +1,268 @@
+//! Copies a file or a folder into a live branch. Within a volume it shares extents.
+//!
+//! - A file that would replace a folder, or the reverse, is refused before anything changes.
+//! - Each file appears whole, in place of the old one. One that is the same already is left alone.
+
+use std::collections::HashMap;
+
+use ramet_store::Error as StoreError;
+
+use crate::diff::Node;
+use crate::diff::compare::Item;
+use crate::diff::walk::{Place, walk};
+use crate::edit::Batch;
+use crate::{Edit, Error, Files, Ino, Kind, NewInode, Result, SetInode, Staged, Tree, path};
+
+const TARGET: usize = 0;
+const SOURCE: usize = 1;
+
+/// A larger file is filled under no name, in as many records as it needs.
+const MAX_INLINE_BYTES: u64 = 256 << 10;
+
+/// Where and how to copy.
+#[derive(Clone, Debug, Default)]
+pub struct CopyOptions {
+    /// The path in the branch, as a user gave it: see [`lands_inside`]. Missing folders are made.
+    pub to: Vec<u8>,
+    /// The source's own name. Empty, `to` is the copy's path whatever is there.
+    pub name: Vec<u8>,
+    /// Removes from a folder what its source lacks.
+    pub delete: bool,
+    /// Keeps times of modification. Otherwise a copy is new, so that build tools notice it.
+    pub preserve: bool,
+}
+
+/// What a copy did.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Copied {
+    /// The copy's path.
+    pub path: Vec<u8>,
+    /// Everything but directories, whether it had to be written or was the same already.
+    pub files: u64,
+    /// Their sizes.
+    pub bytes: u64,
+    /// What `delete` removed.
+    pub removed: u64,
+}
+
+/// Whether a copy of `name` goes into the target `to`, and not in its place. That is as with `cp`,
+/// but that a folder copied to a folder of its own name is laid over it, which restores it.
+pub fn lands_inside(to: &[u8], to_is_folder: bool, name: &[u8], is_folder: bool) -> bool {
+    let is_namesake = is_folder && path::split(to).1 == name;
+    !name.is_empty() && (to.ends_with(b"/") || (to_is_folder && !is_namesake))
+}
+
+impl Tree {
+    /// What a path from the root names, if anything.
+    pub fn find(&self, path: &[u8]) -> Result<Option<Node>> {
+        match self.resolve(Ino::ROOT, &path::normalize(path)?) {
+            Ok(ino) => Ok(Some(Node { ino, kind: self.inode(ino)?.kind })),
+            Err(Error::NotFound) => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+}
+
+impl Files {
+    /// Copies `top` and all that is beneath it from a tree of any volume, and commits.
+    pub fn copy_from(&self, source: &Tree, top: Node, how: &CopyOptions) -> Result<Copied> {
+        let target = self.tree()?;
+        let mut to = path::normalize(&how.to)?;
+        let to_is_folder = target.find(&to)?.is_some_and(Node::is_directory);
+        if lands_inside(&how.to, to_is_folder, &how.name, top.is_directory()) {
+            to = path::join(&to, &how.name);
+        }
+        let places = walk([&target, source], [target.find(&to)?, Some(top)], None)?;
+        let clash = |place: &&Place<2>| match place.nodes {
+            [Some(old), Some(new)] => old.is_directory() != new.is_directory(),
+            _ => false,
+        };
+        // Not even `delete` lets a file take the place of the folder that was named.
+        if let Some(place) = places.iter().take(if how.delete { 1 } else { usize::MAX }).find(clash)
+        {
+            let (old, new) = match place.directory(TARGET) {
+                Some(_) => ("folder", "file"),
+                None => ("file", "folder"),
+            };
+            let path = path::display(&path::join(&to, &place.path));
+            let why = format!("{path} is a {old}, and a {new} would replace it");
+            return Err(StoreError::refused(why, "remove it first, or copy to another path").into());
+        }
+        let copied = Copied { path: to, ..Copied::default() };
+        let (batch, links) = (Batch::new(self), HashMap::new());
+        let mut copier = Copier { files: self, target: &target, source, how, batch, links, copied };
+        if how.delete {
+            for place in places[1..].iter().rev() {
+                if place.nodes[SOURCE].is_none() || clash(&place) {
+                    copier.remove(&places[place.parent], place)?;
+                }
+            }
+        }
+        copier.copy_all(&places)?;
+        self.commit()?;
+        Ok(copier.copied)
+    }
+
+    /// Copies in what `fill` makes, given an empty folder that nobody sees. It returns the top of
+    /// what to copy. If it fails, the branch has not changed.
+    pub fn receive<E: From<Error>>(
+        &self,
+        how: &CopyOptions,
+        fill: impl FnOnce(&Self, Ino) -> Result<Ino, E>,
+    ) -> Result<Copied, E> {
+        if !self.is_writable() {
+            return Err(Error::from(StoreError::ReadOnly(self.reference().label())).into());
+        }
+        let draft = self.reference().draft().map_err(Error::from)?;
+        let files = Self::new(draft.reference().clone());
+        let folder = NewInode::directory(0o755);
+        let (folder, _) = files.edit(|edit| edit.create(Ino::MACHINE, b".received", folder))?;
+        let ino = fill(&files, folder)?;
+        let tree = files.tree()?;
+        Ok(self.copy_from(&tree, Node { ino, kind: tree.inode(ino)?.kind }, how)?)
+    }
+}
+
+struct Copier<'a> {
+    files: &'a Files,
+    /// The branch as it was when the copy began.
+    target: &'a Tree,
+    source: &'a Tree,
+    how: &'a CopyOptions,
+    batch: Batch<'a>,
+    /// The copy of each file that has several names.
+    links: HashMap<Ino, Ino>,
+    copied: Copied,
+}
+
+impl Copier<'_> {
+    fn remove(&mut self, parent: &Place<2>, place: &Place<2>) -> Result<()> {
+        if let Some((directory, node)) = parent.directory(TARGET).zip(place.nodes[TARGET]) {
+            self.batch.edit()?.remove(directory, place.name(), node.is_directory())?;
+            self.copied.removed += u64::from(!node.is_directory());
+        }
+        Ok(())
+    }
+
+    fn copy_all(&mut self, places: &[Place<2>]) -> Result<()> {
+        let path = self.copied.path.clone();
+        let (above, top_name) = path::split(&path);
+        let mut top_directory = Ino::ROOT;
+        for name in path::names(above) {
+            top_directory = folder(self.batch.edit()?, top_directory, name)?.0;
+        }
+        // The copy of each folder.
+        let mut inos = vec![Ino::ROOT; places.len()];
+        for (index, place) in places.iter().enumerate() {
+            let Some(item) = Item::at(self.source, place.nodes[SOURCE])? else { continue };
+            let (directory, name) = match index {
+                0 => (top_directory, top_name),
+                _ => (inos[place.parent], place.name()),
+            };
+            if !item.inode.is_directory() {
+                self.copy_file(&item, place.nodes[TARGET], directory, name)?;
+            } else if !name.is_empty() {
+                let edit = self.batch.edit()?;
+                let (ino, is_new) = folder(edit, directory, name)?;
+                if is_new || index > 0 {
+                    edit.copy_attributes(&item, ino)?;
+                }
+                inos[index] = ino;
+            }
+        }
+        for (place, ino) in places.iter().zip(inos).filter(|_| self.how.preserve) {
+            if let Some(directory) = place.directory(SOURCE) {
+                copy_time(self.batch.edit()?, &Item::new(self.source, directory)?, ino)?;
+            }
+        }
+        self.batch.finish()
+    }
+
+    fn copy_file(
+        &mut self,
+        item: &Item,
+        old: Option<Node>,
+        directory: Ino,
+        name: &[u8],
+    ) -> Result<()> {
+        self.copied.files += 1;
+        self.copied.bytes += item.inode.size;
+        if let Some(ino) = self.links.get(&item.ino) {
+            let edit = self.batch.edit()?;
+            let is_linked = edit.tree().lookup(directory, name)?.is_some_and(|old| old.ino == *ino);
+            return if is_linked { Ok(()) } else { edit.replace(*ino, directory, name).map(drop) };
+        }
+        let old = Item::at(self.target, old)?;
+        let is_current = |old: &Item| !self.how.preserve || old.inode.mtime == item.inode.mtime;
+        let old = old.filter(is_current);
+        let ino = match &old {
+            Some(old) if old.is_same(item)? => old.ino,
+            _ => self.write_file(item, directory, name)?,
+        };
+        if item.inode.links > 1 {
+            self.links.insert(item.ino, ino);
+        }
+        Ok(())
+    }
+
+    fn write_file(&mut self, item: &Item, directory: Ino, name: &[u8]) -> Result<Ino> {
+        let inode = &item.inode;
+        let new = NewInode { kind: inode.kind, device: inode.device, ..NewInode::file(inode.mode) };
+        if inode.size <= MAX_INLINE_BYTES {
+            let edit = self.batch.edit()?;
+            if edit.tree().lookup(directory, name)?.is_some() {
+                edit.unlink(directory, name)?;
+            }
+            let (ino, _) = match inode.kind {
+                Kind::Symlink => {
+                    edit.symlink(directory, name, &item.tree.read_link(item.ino)?, new)?
+                }
+                _ => edit.create(directory, name, new)?,
+            };
+            let mut done = 0;
+            while inode.kind == Kind::File && done < inode.size {
+                done += edit.copy(item.tree, item.ino, done..inode.size, ino, done)?;
+            }
+            return describe(edit, item, ino, self.how).map(|()| ino);
+        }
+        self.batch.finish()?;
+        let staged = self.stage(item, new)?;
+        self.files.edit(|edit| {
+            edit.replace(staged.ino(), directory, name)?;
+            describe(edit, item, staged.ino(), self.how).map(|()| staged.ino())
+        })
+    }
+
+    fn stage(&self, item: &Item, new: NewInode) -> Result<Staged> {
+        let staged = self.files.stage(new)?;
+        self.files.edit(|edit| edit.truncate(staged.ino(), item.inode.size))?;
+        for range in item.tree.data_runs(item.ino)? {
+            let (start, len) = (range.start, range.end - range.start);
+            self.files.copy_range(item.tree, item.ino, start, staged.ino(), start, len)?;
+        }
+        Ok(staged)
+    }
+}
+
+/// The folder of this name, and whether it had to be made.
+fn folder(edit: &mut Edit, directory: Ino, name: &[u8]) -> Result<(Ino, bool)> {
+    let found = edit.tree().lookup(directory, name)?;
+    match found {
+        None => Ok((edit.create(directory, name, NewInode::directory(0o755))?.0, true)),
+        Some(entry) if entry.kind == Kind::Directory => Ok((entry.ino, false)),
+        Some(_) => Err(Error::NotDirectory),
+    }
+}
+
+/// Gives a copy all that its source has besides content.
+fn describe(edit: &mut Edit, item: &Item, ino: Ino, how: &CopyOptions) -> Result<()> {
+    edit.copy_attributes(item, ino)?;
+    if let Some(metadata) = item.tree.object_metadata(item.ino)? {
+        edit.set_object_metadata(ino, Some(&metadata))?;
+    }
+    if how.preserve { copy_time(edit, item, ino) } else { Ok(()) }
+}
+
+fn copy_time(edit: &mut Edit, item: &Item, ino: Ino) -> Result<()> {
+    edit.set(ino, &SetInode { mtime: Some(item.inode.mtime), ..SetInode::default() }).map(drop)
+}

@@ -1,0 +1,146 @@
+//! What a promote does to the refs, and the checkpoint at which two refs last met.
+//!
+//! - What was promoted becomes a checkpoint that both sides follow, so the next promote between
+//!   them measures from there.
+//! - That checkpoint becomes the base of the side that was forked from the other, which keeps it.
+
+use std::collections::HashSet;
+
+use super::plan::Plan;
+use super::{Ref, RefId, RefInfo, RefKind, RefLock, Table};
+use crate::{Intent, Result};
+
+/// A promote whose trees are ready. The source's tree must not have changed since they were made.
+pub struct Promotion<'a> {
+    /// The branch or checkpoint that is promoted.
+    pub source: &'a Ref,
+    /// Where source and target last met: see [`Ref::merge_base`].
+    pub base: Option<RefId>,
+    /// Has the tree that the target gets.
+    pub result: &'a Ref,
+    /// If only some of the source's changes are taken: has the base's tree with just those.
+    pub part: Option<&'a Ref>,
+}
+
+impl Table {
+    /// Some refs, and every checkpoint that they follow or are measured from.
+    fn ancestry(&self, mut pending: Vec<RefId>) -> HashSet<RefId> {
+        let mut found = HashSet::new();
+        while let Some(id) = pending.pop() {
+            if let Ok(row) = self.row(id)
+                && found.insert(id)
+            {
+                pending.extend(row.info.predecessors());
+            }
+        }
+        found
+    }
+}
+
+impl RefInfo {
+    fn predecessors(&self) -> impl Iterator<Item = RefId> {
+        self.parents.iter().copied().chain(self.base)
+    }
+}
+
+impl Ref {
+    /// The latest checkpoint in this ref's past that `target` has had too.
+    ///
+    /// One that was taken of `target` counts even if a rollback has left it behind. So a promote
+    /// brings the fork's own changes, and not those that the rollback undid.
+    pub fn merge_base(&self, target: &Self) -> Result<Option<Self>> {
+        let table = self.volume().table.lock();
+        let theirs = table.ancestry(vec![target.id()]);
+        let ours = table.ancestry(vec![self.id()]);
+        let common: Vec<&RefInfo> = (ours.into_iter())
+            .filter_map(|id| Some(&table.row(id).ok()?.info))
+            .filter(|info| info.kind == RefKind::Checkpoint)
+            .filter(|info| theirs.contains(&info.id) || info.origin == Some(target.id()))
+            .collect();
+        let older = table.ancestry(common.iter().flat_map(|info| info.predecessors()).collect());
+        let latest = common.iter().filter(|info| !older.contains(&info.id));
+        let Some(latest) = latest.max_by_key(|info| (info.created, info.id)) else {
+            return Ok(None);
+        };
+        Ok(Some(Self { slot: table.row(latest.id)?.slot.clone(), ..self.clone() }))
+    }
+}
+
+impl RefLock<'_> {
+    /// Gives the branch the result's tree. Returns the checkpoint that keeps what it had before.
+    pub fn promote(&self, promotion: &Promotion) -> Result<RefInfo> {
+        self.branch.volume().change_refs(Intent::Grow, |plan| {
+            let mut target = plan.info(self.branch.id())?;
+            let mut source = plan.info(promotion.source.id())?;
+            // Applying a change that names a missing tree would stop the volume.
+            plan.info(promotion.result.id())?;
+            let met = promotion.base.and_then(|id| plan.info(id).ok());
+            let old_base = source.base;
+            // As when a fork is brought up to date with the branch that it came from.
+            let goes_down = old_base.is_none()
+                || (target.base.is_some()
+                    && target.base == promotion.base
+                    && old_base != target.base);
+
+            let message = format!("{} before {} was promoted into it", target.name, source.name);
+            let undo = plan.keep_for_undo(&mut target, message);
+            let taken = plan.keep_promoted(&mut source, &target, met.as_ref(), promotion.part)?;
+            target.parents.push(taken);
+            if goes_down {
+                target.base = target.base.and(Some(taken));
+            } else if source.id != taken {
+                source.base = Some(taken);
+            }
+            plan.put(&source, None);
+            plan.put(&target, Some(promotion.result.id()));
+
+            // The branch of a promoted checkpoint goes on from there, unless it has left it behind.
+            if let Some(mut branch) = source.origin.and_then(|id| plan.info(id).ok())
+                && source.kind == RefKind::Checkpoint
+                && !goes_down
+                && branch.id != target.id
+                && branch.base == old_base
+                && plan.table.ancestry(vec![branch.id]).contains(&source.id)
+            {
+                branch.base = Some(taken);
+                plan.put(&branch, None);
+            }
+            Ok(undo)
+        })
+    }
+}
+
+impl Plan<'_> {
+    /// A checkpoint of what is promoted. The caller puts `source`.
+    fn keep_promoted(
+        &mut self,
+        source: &mut RefInfo,
+        target: &RefInfo,
+        met: Option<&RefInfo>,
+        part: Option<&Ref>,
+    ) -> Result<RefId> {
+        let is_branch = source.kind == RefKind::Branch;
+        let origin = if is_branch { Some(source.id) } else { source.origin };
+        // This promote supersedes the last one between the two, so a long series keeps only one.
+        let last = met.filter(|met| source.base == Some(met.id) && met.origin == origin);
+        let base = last.map_or(source.base, |last| last.base);
+        if !is_branch && part.is_none() {
+            source.base = base;
+            return Ok(source.id);
+        }
+        let (what, tree, parents) = match part {
+            Some(part) => {
+                let parents = met.iter().map(|met| met.id).collect();
+                ("the part of ", self.info(part.id())?.id, parents)
+            }
+            None => ("", source.id, std::mem::take(&mut source.parents)),
+        };
+        let message = format!("{what}{} that was promoted into {}", source.name, target.name);
+        let taken = RefInfo { parents, base, origin, ..self.describe_automatic(message) };
+        self.put(&taken, Some(tree));
+        if is_branch {
+            source.parents.push(taken.id);
+        }
+        Ok(taken.id)
+    }
+}
