@@ -45,6 +45,8 @@ struct State {
     connection: Option<Arc<UnixStream>>,
     /// What the agent has said of the connection since the host last did.
     heard: Option<Control>,
+    /// Counts each park and each greeting that ends one, so it is odd while parked.
+    rests: u64,
     /// Why the conversation is over.
     fault: Option<String>,
 }
@@ -69,7 +71,7 @@ impl Link {
         let began = Instant::now();
         let known = self.state.lock().connection.clone();
         let connection = known.map_or_else(|| self.accept(deadline), Ok)?;
-        self.state.lock().heard = None;
+        self.begin_exchange(false);
         let attached = connection
             .try_clone()
             .and_then(|writer| self.mux.attach(Box::new(writer), wire::VERSION, fresh));
@@ -85,7 +87,7 @@ impl Link {
 
     /// Brings the connection to rest: when this returns, no byte is in flight.
     pub fn park(&self) -> Result<()> {
-        self.state.lock().heard = None;
+        self.begin_exchange(true);
         match self.mux.park().and_then(|()| self.hear(patience())) {
             Ok(Control::Park) => Ok(()),
             Ok(_) => Err(Error::Guest("speaks out of turn".into())),
@@ -110,7 +112,16 @@ impl Link {
 
     /// The number in the first answer of a stream.
     pub fn answer(&self, stream: &Stream) -> Result<u64> {
-        self.judge(stream.receive_within(patience()))
+        loop {
+            let rests = self.state.lock().rests;
+            match stream.receive_within(patience()) {
+                // A guest that was being saved meanwhile has had no chance to answer.
+                Err(error)
+                    if error.kind() == io::ErrorKind::TimedOut
+                        && (rests % 2 == 1 || rests != self.state.lock().rests) => {}
+                answer => return self.judge(answer),
+            }
+        }
     }
 
     /// Turns a stream's first answer, or the lack of one, into a result.
@@ -177,6 +188,12 @@ impl Link {
             io::ErrorKind::TimedOut => format!("does not answer within {} s", deadline.as_secs()),
             _ => "dropped the request".into(),
         }))
+    }
+
+    fn begin_exchange(&self, parks: bool) {
+        let mut state = self.state.lock();
+        state.heard = None;
+        state.rests += u64::from(parks != (state.rests % 2 == 1));
     }
 
     fn hear(&self, deadline: Duration) -> io::Result<Control> {

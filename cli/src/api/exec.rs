@@ -103,23 +103,22 @@ async fn exec(State(daemon): Shared, Path(path): Path<RefPath>, body: Body) -> R
 }
 
 fn feed(execution: &Execution, mut input: impl BufRead) -> Result<()> {
-    let mut lines = || {
-        while !input.fill_buf()?.is_empty() {
-            match first_line(&mut input)? {
-                ExecInput::Stdin(text) => {
-                    execution.write(&BASE64_STANDARD.decode(text).map_err(Error::misuse)?)?
-                }
-                ExecInput::Resize(rows, columns) => {
-                    execution.resize(WindowSize { rows, columns })?
-                }
-            }
-        }
-        Ok::<_, Error>(())
+    let mut next = || -> Result<Option<ExecInput>> {
+        if input.fill_buf()?.is_empty() { Ok(None) } else { first_line(&mut input).map(Some) }
     };
-    match lines() {
-        Ok(()) => Ok(execution.end_input()?),
-        // Input that breaks off must not look complete to the command.
-        Err(_) => Ok(execution.kill()?),
+    loop {
+        // A write fails once the command has ended, and what it left in the background must live on.
+        match next() {
+            Ok(None) => return Ok(execution.end_input()?),
+            Ok(Some(ExecInput::Resize(rows, columns))) => {
+                execution.resize(WindowSize { rows, columns })?
+            }
+            Ok(Some(ExecInput::Stdin(text))) if let Ok(bytes) = BASE64_STANDARD.decode(&text) => {
+                execution.write(&bytes)?
+            }
+            // Input that breaks off must not look complete to the command.
+            _ => return Ok(execution.kill()?),
+        }
     }
 }
 

@@ -81,6 +81,11 @@ impl Lab {
             .clone()
     }
 
+    /// Starts the daemon again with one more variable.
+    pub fn restart_with(&self, variable: &str) {
+        self.sh(".", &format!("ramet stop; {variable} ramet serve --detach"));
+    }
+
     /// A signed S3 request with the owner's key. `arguments` are curl's, and end with `BUCKET/KEY`.
     #[track_caller]
     pub fn s3(&self, arguments: &str) -> String {

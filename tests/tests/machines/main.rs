@@ -7,9 +7,13 @@
 
 mod emulated_host;
 mod exec;
+mod failures;
+mod forks;
 mod hostile;
+mod images;
 mod lab;
 mod nbd;
+mod story;
 mod workspace;
 
 macro_rules! suite {
@@ -29,6 +33,12 @@ macro_rules! suite {
                     crate::$module::$name(&crate::lab::Lab::new("--hypervisor firecracker"));
                 }
             )*
+
+            #[test]
+            #[ignore = "needs Firecracker, its jailer, KVM and root"]
+            fn a_jailed_machine_is_confined_and_forks() {
+                crate::forks::a_jailed_machine_is_confined_and_forks(&crate::lab::Lab::new("--jail"));
+            }
         }
     };
 }
@@ -36,4 +46,6 @@ macro_rules! suite {
 suite! {
     exec::exec_carries_input_output_and_status,
     workspace::the_workspace_is_the_branch_across_forks_and_restores,
+    forks::forks_and_rollbacks_take_memory_disk_and_workspace_at_one_instant,
+    failures::failures_lose_nothing_that_was_synced,
 }

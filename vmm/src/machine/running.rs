@@ -33,7 +33,7 @@ pub struct Running {
     guest: Guest,
     relays: Arc<Vec<Relay>>,
     _folder: Folder,
-    _claim: Claim,
+    _claim: Arc<Claim>,
     files: Files,
     mounted: Vec<Files>,
     memory: Ino,
@@ -45,6 +45,9 @@ pub struct Running {
 
 impl Running {
     pub fn start(machines: &Machines, files: &Files, cold: bool) -> Result<(Self, Start)> {
+        // From here on nothing can give the branch another tree, so state, memory and disk belong together.
+        let claim =
+            Arc::new(files.claim(Parts::of(files)?.ino(ROOT_DISK)?, "its machine is running")?);
         let parts = Parts::of(files)?;
         let config = parts.require_config()?;
         let hypervisors = machines.hypervisors();
@@ -52,7 +55,7 @@ impl Running {
             let hypervisor = hypervisor_for(machines, files, &config, &saved)?;
             let origin = Origin::Restore(&saved.devices);
             return Ok((
-                Self::launch(machines, files, &*hypervisor, origin, saved.views)?,
+                Self::launch(machines, claim.clone(), &*hypervisor, origin, saved.views)?,
                 Start::Resumed,
             ));
         }
@@ -60,7 +63,7 @@ impl Running {
         let boot = |hypervisor: &dyn Hypervisor| {
             let running = Self::launch(
                 machines,
-                files,
+                claim.clone(),
                 hypervisor,
                 Origin::Boot { kernel: &kernel, initrd: &initrd },
                 Views::new(),
@@ -85,21 +88,20 @@ impl Running {
 
     fn launch(
         machines: &Machines,
-        files: &Files,
+        claim: Arc<Claim>,
         hypervisor: &dyn Hypervisor,
         origin: Origin,
         views: Views,
     ) -> Result<Self> {
+        let files = &claim.files().clone();
         let parts = Parts::of(files)?;
-        let (config, disk, memory) =
-            (parts.require_config()?, parts.ino(ROOT_DISK)?, parts.ino(MEMORY)?);
+        let (config, disk, memory) = (parts.require_config()?, claim.ino(), parts.ino(MEMORY)?);
         let sources = sources(machines, files, &config, views);
-        let claim = files.claim(disk, "its machine is running")?;
         let backing = machines.backing()?;
         if let Origin::Boot { .. } = origin {
             parts::clear_memory(files, u64::from(config.memory_mib) << 20)?;
         }
-        let folder = backing.offer(claim.files(), disk, memory)?;
+        let folder = backing.offer(files, disk, memory)?;
         let directory = Directory::create(
             machines.directory.join("running").join(folder.name()),
             folder.path(),

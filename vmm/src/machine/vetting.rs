@@ -54,3 +54,135 @@ pub fn vet(request: &[u8], first: bool) -> Verdict {
     };
     if sound { Verdict::Serve } else { Verdict::Malformed }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicBool, Ordering};
+
+    use ramet_fs::fuse::{Mount, Options, Scope};
+    use ramet_fs::{Ino, NewInode, Workspaces};
+    use rustix::net::{
+        AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, recv, send, socketpair,
+        sockopt,
+    };
+
+    use super::*;
+
+    const LOOKUP: u32 = 1;
+    const UNANSWERED: [u32; 2] = [2, 42];
+
+    fn request(opcode: u32, node: u64, body: &[u8]) -> Vec<u8> {
+        let length = u32::try_from(HEADER_BYTES + body.len()).unwrap();
+        [
+            &length.to_le_bytes()[..],
+            &opcode.to_le_bytes(),
+            &[7; 8],
+            &node.to_le_bytes(),
+            &[0; 16],
+            body,
+        ]
+        .concat()
+    }
+
+    #[test]
+    fn no_request_that_passes_panics_the_view_or_reaches_the_machine() {
+        static PANICKED: AtomicBool = AtomicBool::new(false);
+        let report = std::panic::take_hook();
+        std::panic::set_hook(Box::new(move |panic| {
+            PANICKED.store(true, Ordering::Relaxed);
+            report(panic);
+        }));
+        let directory = tempfile::tempdir().unwrap();
+        let workspaces = Workspaces::open_dir(directory.path()).unwrap();
+        let files = workspaces.create_volume("app").unwrap();
+        let create = |folder, name, new| files.edit(|edit| edit.create(folder, name, new)).unwrap();
+        let (disk, untouched) = create(Ino::MACHINE, b"a", NewInode::file(0o666));
+        create(Ino::ROOT, b"a", NewInode::file(0o666));
+        create(Ino::ROOT, b"b", NewInode::directory(0o777));
+
+        let (guest, view) =
+            socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)
+                .unwrap();
+        sockopt::set_socket_timeout(
+            &guest,
+            sockopt::Timeout::Recv,
+            Some(std::time::Duration::from_secs(60)),
+        )
+        .unwrap();
+        let mut reply = vec![0; FUSE_MESSAGE_BYTES_MAX];
+        let init =
+            request(INIT, 0, [7, 38, 4096, u32::MAX >> 3].map(u32::to_le_bytes).as_flattened());
+        assert_eq!((vet(&init, true), vet(&init, false)), (Verdict::Serve, Verdict::Malformed));
+        send(&guest, &init, SendFlags::empty()).unwrap();
+        let _view =
+            Mount::from_fd(&workspaces, Scope::Ref(files.clone()), view, &Options::default())
+                .unwrap();
+        recv(&guest, &mut reply[..], RecvFlags::empty()).unwrap();
+
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut nodes = vec![1, Ino::MACHINE.0, disk.0];
+        let (mut succeeded, edges) = (
+            0,
+            [
+                0,
+                0,
+                0,
+                1,
+                2,
+                8,
+                0o100_644,
+                4096,
+                1 << 32,
+                1 << 50,
+                i64::MAX as u64,
+                1 << 63,
+                u64::MAX,
+            ],
+        );
+        for _ in 0..30_000 {
+            let opcode = if random.u8(..8) == 0 { LOOKUP } else { random.u32(..56) };
+            let mut word = || {
+                if random.u8(..4) == 0 { random.choice(&nodes) } else { random.choice(&edges) }
+                    .unwrap()
+                    .to_le_bytes()
+            };
+            let words: [[u8; 8]; 11] = std::array::from_fn(|_| word());
+            let count = if opcode == LOOKUP { 0 } else { random.usize(..=words.len()) };
+            let names: &[u8] = random
+                .choice([
+                    &b""[..],
+                    b"a\0",
+                    b"b\0a\0",
+                    b"..\0",
+                    b"\0\0",
+                    b"c\0d/e\0",
+                    b"user.a\0x",
+                    b"12345678",
+                ])
+                .unwrap();
+            let request = request(
+                opcode,
+                *random.choice(&nodes).unwrap(),
+                &[words[..count].as_flattened(), names].concat(),
+            );
+            if vet(&request, false) != Verdict::Serve || UNANSWERED.contains(&opcode) {
+                continue;
+            }
+            send(&guest, &request, SendFlags::empty()).unwrap();
+            recv(&guest, &mut reply[..], RecvFlags::empty()).unwrap();
+            assert!(!PANICKED.load(Ordering::Relaxed), "{request:?}");
+            succeeded += usize::from(reply[4..8] == [0; 4]);
+            let found = u64::from_le_bytes(reply[16..24].try_into().unwrap());
+            if opcode == LOOKUP && reply[4..8] == [0; 4] && found != 0 && !nodes.contains(&found) {
+                assert!(found != disk.0 && found != Ino::MACHINE.0);
+                nodes.push(found);
+            }
+        }
+        assert!(succeeded > 1000, "{succeeded}");
+        let tree = files.tree().unwrap();
+        assert_eq!(
+            (tree.inode(disk).unwrap(), tree.entries(Ino::MACHINE, b"").count()),
+            (untouched, 1)
+        );
+    }
+}

@@ -1,0 +1,103 @@
+//! Crashes of the daemon, the hypervisor and the guest, and saves that fail.
+
+use std::process::Stdio;
+use std::time::{Duration, Instant};
+
+use crate::lab::Lab;
+
+pub fn failures_lose_nothing_that_was_synced(lab: &Lab) {
+    lab.create("--disk-size 64M");
+    let secret = lab.start_witness();
+    lab.ok("checkpoint app base");
+    a_failed_save_leaves_the_next_one_whole(lab);
+    a_checkpoint_that_is_cut_short_is_whole_or_absent(lab, &secret);
+    another_hypervisors_snapshot_is_refused_by_name(lab, &secret);
+    a_guest_that_crashes_or_hangs_says_so(lab, &secret);
+
+    lab.ok("branch app/base doomed");
+    lab.inside("doomed", "echo disk >/kept; echo workspace >kept; sync /kept / kept");
+    lab.kill();
+    lab.serve("");
+    assert_eq!(lab.machine("doomed")["state"], "stopped");
+    let again = lab.try_in("doomed", "cat /kept kept; test ! -e /dev/shm/ask");
+    again.says(0, &["cold boot"]);
+    assert_eq!(again.stdout, "disk\nworkspace\n");
+    lab.check_root_disk("doomed");
+}
+
+fn a_failed_save_leaves_the_next_one_whole(lab: &Lab) {
+    let sum = lab.inside(
+        "main",
+        "dd if=/dev/urandom of=/dev/shm/noise bs=1M count=12; md5sum /dev/shm/noise",
+    );
+    // Room for some of the new pages, and not for all.
+    let stored = lab.json("status")["stored_bytes"].as_u64().unwrap();
+    lab.ok(format!("set app quota={}", stored + (2 << 20)));
+    lab.fails("checkpoint app failed");
+    lab.ok("set app quota=none");
+    assert!(!lab.names("list app").contains(&"failed".to_owned()));
+    lab.ok("branch app second");
+    for branch in ["main", "second"] {
+        assert_eq!(lab.inside(branch, "md5sum /dev/shm/noise"), sum);
+    }
+    lab.ok("delete app/second");
+    lab.ok("vm stop app");
+}
+
+fn a_checkpoint_that_is_cut_short_is_whole_or_absent(lab: &Lab, secret: &str) {
+    const ROUNDS: u32 = 4;
+    let mut whole = Duration::ZERO;
+    for round in 0..=ROUNDS {
+        let (branch, checkpoint) = (format!("cut-{round}"), format!("at-{round}"));
+        lab.ok(format!("branch app/base {branch}"));
+        lab.inside(&branch, "echo one >/both; echo one >both; echo one >/dev/shm/both");
+        let mut command = lab.command(format!("checkpoint app/{branch} {checkpoint}"));
+        let (began, mut taking) =
+            (Instant::now(), command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap());
+        // The first round measures a whole checkpoint, and the others cut it at even steps.
+        if round == 0 {
+            assert!(taking.wait().unwrap().success());
+            whole = began.elapsed();
+        }
+        std::thread::sleep(whole * round / (ROUNDS + 1));
+        lab.kill();
+        let acknowledged = taking.wait().unwrap().success();
+        lab.run("serve --detach");
+
+        let mut saved =
+            Vec::from_iter((lab.machine(&branch)["state"] == "suspended").then_some(branch));
+        if acknowledged || lab.names("list app").contains(&checkpoint) {
+            lab.ok(format!("branch app/{checkpoint} from-{round}"));
+            saved.push(format!("from-{round}"));
+        }
+        for branch in saved {
+            assert_eq!(lab.inside(&branch, "cat /both both /dev/shm/both"), "one\none\none");
+            assert_eq!(lab.ask_witness(&branch), (secret.to_owned(), 2));
+            lab.ok(format!("delete app/{branch}"));
+        }
+    }
+}
+
+fn another_hypervisors_snapshot_is_refused_by_name(lab: &Lab, secret: &str) {
+    lab.sh(".", r"printf '#!/bin/sh\necho version 99.1.0\n' >other; chmod +x other; ramet branch app/base moved");
+    lab.restart_with("RAMET_QEMU=$PWD/other RAMET_FIRECRACKER=$PWD/other");
+    lab.try_in("moved", "true").says(125, &["was saved by", "99.1.0", "vm start --cold app/moved"]);
+    lab.restart();
+    assert_eq!(lab.ask_witness("moved"), (secret.to_owned(), 2));
+}
+
+fn a_guest_that_crashes_or_hangs_says_so(lab: &Lab, secret: &str) {
+    lab.ok("branch app/base broken");
+    lab.try_in("broken", "echo c >/proc/sysrq-trigger")
+        .says(125, &["the guest has ended", "Kernel panic"]);
+    lab.ok("rollback app/broken");
+
+    lab.restart_with("RAMET_GUEST_TIMEOUT=10");
+    lab.inside("broken", "ls; test ! -e news");
+    lab.sh(".", &format!("kill -STOP {}", lab.machine("broken")["pid"]));
+    lab.s3("-X PUT -H content-type:text/plain -d hello app--broken/news");
+    lab.try_in("broken", "true").says(125, &["does not answer within 10 s", "vm stop"]);
+    assert_eq!(lab.ask_witness("moved"), (secret.to_owned(), 3));
+    assert!(lab.ok("vm stop app/broken").contains("without a shutdown"));
+    lab.restart();
+}
