@@ -55,7 +55,7 @@ make_debian() {
     release=$(. /etc/os-release && echo "$VERSION_CODENAME")
     mkdir -p "$tools"
     as_root rm -rf --one-file-system "$root"
-    as_root debootstrap --variant=minbase --include=python3-numpy,busybox-static,e2fsprogs,curl "$release" "$root" >/dev/null
+    as_root debootstrap --variant=minbase --include=python3-numpy,busybox-static,e2fsprogs,curl,git,python3-pip "$release" "$root" >/dev/null
     as_root tar -C "$root" --exclude=./var/cache/apt --exclude=./usr/share/{doc,locale,man} -c . >"$root.new"
     as_root rm -rf --one-file-system "$root"
     mv "$root.new" "$root.tar"

@@ -102,6 +102,7 @@ macro_rules! from_coded {
     )*};
 }
 
+from_coded!(ramet_egress::Error);
 from_coded!(ramet_store::Error, ramet_gateway::Error, ramet_fs::Error, ramet_fs::import::Error);
 from_coded!(ramet_vmm::Error);
 

@@ -11,6 +11,8 @@ use crate::{Ino, Kind};
 
 /// Its keys are those of the orphans: inodes with no name, kept while something holds them.
 pub(crate) const ORPHANAGE: Ino = Ino(0);
+/// Its keys are the notes of a tree. It has no inode either.
+pub(crate) const NOTEBOOK: Ino = Ino(3);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Part {
@@ -32,6 +34,8 @@ pub(crate) enum Part {
     Object = 7,
     /// `inode number`, under [`ORPHANAGE`].
     Orphan = 8,
+    /// `key`, under [`NOTEBOOK`].
+    Note = 9,
 }
 
 #[derive(Clone)]

@@ -8,6 +8,7 @@ mod outcome;
 mod ramet;
 mod sandbox;
 pub mod user;
+pub mod web;
 
 use std::time::{Duration, Instant};
 

@@ -4,6 +4,7 @@
 mod boot;
 mod channel;
 mod exec;
+mod proxy;
 mod relay;
 mod stale;
 mod sys;
@@ -42,6 +43,7 @@ fn run() -> io::Result<std::convert::Infallible> {
         move || agent.workload.reap()
     });
     let mux = Mux::new(Side::Guest);
+    proxy::start(mux.clone()).map_err(context("offer the proxy"))?;
     loop {
         let connection = channel::dial()?;
         let mut reader = BufReader::with_capacity(128 << 10, &connection);
@@ -80,10 +82,11 @@ impl Agent {
             Request::Mount { directory, read_only } => {
                 return self.mounts.attach(&directory, read_only, stream);
             }
-            Request::Wake { time_ns, entropy, host_name } => {
+            Request::Wake { time_ns, entropy, host_name, certificate } => {
                 sys::set_clock(time_ns)?;
                 sys::reseed(&entropy)?;
                 sys::set_host_name(&host_name)?;
+                proxy::trust(&certificate);
                 self.mounts.release();
                 self.workload.set_frozen(false)?;
             }
@@ -95,6 +98,7 @@ impl Agent {
             }
             Request::Forget { directory } => self.mounts.forget(&directory)?,
             Request::Ping => {}
+            Request::Connect => return Err(io::ErrorKind::Unsupported.into()),
             Request::Sync => sys::sync(),
             Request::Shutdown => {
                 self.workload.end();

@@ -37,6 +37,8 @@ pub enum Error {
     Io { doing: String, source: io::Error },
     #[error(transparent)]
     Files(#[from] ramet_fs::Error),
+    #[error(transparent)]
+    Egress(#[from] ramet_egress::Error),
 }
 
 impl From<io::Error> for Error {
@@ -70,6 +72,7 @@ impl Error {
                     .into(),
             ),
             Self::Files(error) => error.hint(),
+            Self::Egress(error) => error.hint(),
             Self::Hypervisor(_) | Self::Agent(_) | Self::Io { .. } => None,
         }
     }
@@ -88,6 +91,7 @@ impl Error {
             Self::Agent(_) => "in_guest",
             Self::Io { .. } => "io",
             Self::Files(error) => error.code(),
+            Self::Egress(error) => error.code(),
         }
     }
 

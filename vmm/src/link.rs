@@ -134,8 +134,8 @@ impl Link {
         }
     }
 
-    /// Sets the guest's clock, entropy and name, and lets its processes run.
-    pub fn wake(&self, host_name: &str) -> Result<()> {
+    /// Sets the guest's clock, entropy, name and proxy's authority, and lets its processes run.
+    pub fn wake(&self, host_name: &str, certificate: &str) -> Result<()> {
         let mut entropy = vec![0; 32];
         rustix::rand::getrandom(&mut entropy[..], rustix::rand::GetRandomFlags::empty())
             .doing("draw entropy")?;
@@ -145,6 +145,7 @@ impl Link {
             time_ns: time_ns.unwrap_or(0),
             entropy,
             host_name: host_name.into(),
+            certificate: certificate.into(),
         })
     }
 

@@ -3,12 +3,15 @@
 
 pub mod changes;
 pub mod disks;
+pub mod egress;
 pub mod exec;
 pub mod files;
 pub mod keys;
+pub mod ledger;
 pub mod machines;
 pub mod mounts;
 pub mod refs;
+pub mod secrets;
 pub mod status;
 pub mod upkeep;
 pub mod volumes;
@@ -62,6 +65,10 @@ fn routes() -> Routes {
         status::routes(),
         mounts::routes(),
         keys::routes(),
+        // What guests may do outside, and have done.
+        egress::routes(),
+        secrets::routes(),
+        ledger::routes(),
     ];
     families.into_iter().fold(OpenApiRouter::with_openapi(Document::openapi()), Routes::merge)
 }

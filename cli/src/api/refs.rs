@@ -345,6 +345,8 @@ async fn branch(
             let files = path.files(daemon)?;
             let made =
                 daemon.machines.capture(&files, true, || daemon.workspaces.branch(&files, &new))?;
+            let inherited = daemon.egress.rules.inherit(files.volume());
+            inherited.doing("give the new branches their egress rules")?;
             Ok(Json(RefView::all(files.volume(), made)))
         })
         .await

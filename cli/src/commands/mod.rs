@@ -6,13 +6,16 @@ mod create;
 mod daemon;
 mod disk;
 mod doctor;
+mod egress;
 mod files;
 mod keys;
+mod ledger;
 mod list;
 mod manual;
 mod mounts;
 mod refs;
 mod run;
+mod secret;
 mod upkeep;
 mod vm;
 
@@ -125,6 +128,12 @@ commands! {
     Verify(upkeep::Verify),
     /// Change or show a volume's settings
     Set(upkeep::Set),
+    /// Choose the hosts that guests may reach, and see which they tried
+    Egress(egress::Egress),
+    /// Keep credentials that are added to guests' requests, and that guests never see
+    Secret(secret::Secret),
+    /// Show and acknowledge what branches have done to the outside world
+    Ledger(ledger::Ledger),
 
     /// Run the daemon; other commands start it when they need it
     Serve(daemon::Serve),

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use clap::Args;
 
-use super::Context;
+use super::{Context, ledger};
 use crate::address::Address;
 use crate::api::refs::{BranchRequest, CheckpointRequest, RefView, RollbackRequest, RolledBack};
 use crate::api::volumes::{DeleteRequest, Deleted};
@@ -72,6 +72,9 @@ impl Branch {
         };
         let branches: Vec<RefView> =
             context.client.post(&self.source.ref_url("/branch"), &request)?;
+        if let Some(first) = branches.first() {
+            ledger::warn_of_unseen(context, &first.address().parse()?);
+        }
         context.print(&branches, |out| {
             branches.iter().try_for_each(|branch| writeln!(out, "{}", branch.address()))
         })
@@ -94,6 +97,7 @@ impl Rollback {
         let request =
             RollbackRequest { to: self.checkpoint.map(|name| branch.sibling(&name)).transpose()? };
         let done: RolledBack = context.client.post(&branch.ref_url("/rollback"), &request)?;
+        ledger::warn_of_unseen(context, &branch);
         context.print(&done, |out| {
             writeln!(out, "rolled {branch} back to {}", done.to.name)?;
             writeln!(out, "to undo, within a day: ramet rollback {branch} {}", done.undo.name)

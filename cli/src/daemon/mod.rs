@@ -4,6 +4,7 @@
 //! - The daemon never touches a path under one of its own mounts: it would wait for itself.
 //! - Stopping ends the sources of writes first, and closes the store last.
 
+mod egress;
 pub mod mounts;
 mod nbd;
 pub mod process;
@@ -14,6 +15,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use ramet_egress::Egress;
 use ramet_fs::Workspaces;
 use ramet_gateway::Keys;
 use ramet_vmm::machine::Machines;
@@ -49,6 +51,7 @@ pub struct Daemon {
     pub workspaces: Arc<Workspaces>,
     #[allow(dead_code, reason = "for the listeners that save their addresses")]
     pub settings: Arc<SettingsFile>,
+    pub egress: Arc<Egress>,
     pub mounts: Mounts,
     pub s3: S3,
     pub nbd: Nbd,
@@ -65,16 +68,21 @@ impl Daemon {
         dir.create()?;
         let workspaces = Workspaces::open_dir(dir.path())?;
         let settings = Arc::new(SettingsFile::load(dir.settings())?);
+        let egress = egress::open(&dir, &workspaces)?;
         let s3 = S3::start(&workspaces, Keys::open(dir.path())?, &settings, options.s3).await?;
         let nbd = Nbd::start(&dir, &workspaces, &settings, options.nbd.as_deref())?;
-        let machines =
-            Machines::new(workspaces.clone(), dir.path().canonicalize()?.join("machines"))?;
+        let machines = Machines::new(
+            workspaces.clone(),
+            egress.clone(),
+            dir.path().canonicalize()?.join("machines"),
+        )?;
         let mounts = Mounts::new(&dir, &workspaces, &settings)?;
         mounts.restore(options.mount.as_deref(), options.no_mount)?;
         Ok(Arc::new(Self {
             dir,
             workspaces,
             settings,
+            egress,
             mounts,
             s3,
             nbd,
@@ -112,6 +120,9 @@ impl Daemon {
             daemon.machines.close();
             daemon.nbd.close();
             daemon.mounts.close();
+            if let Err(error) = daemon.egress.log.save() {
+                tracing::warn!(%error, "the access log is lost");
+            }
             Ok(daemon.workspaces.close()?)
         })
         .await

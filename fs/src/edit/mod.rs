@@ -7,6 +7,7 @@ mod attributes;
 mod batch;
 mod data;
 mod names;
+mod notes;
 
 use ramet_store::{Timestamp, Transaction};
 

@@ -10,6 +10,7 @@ mod copy;
 mod daemon;
 mod damage;
 mod diff;
+mod egress;
 mod import;
 mod load;
 mod mounts;

@@ -113,7 +113,7 @@ impl Lab {
     }
 }
 
-/// A Debian root with Python and numpy, which `tests/run` makes with debootstrap.
+/// A Debian root with Python, numpy, pip and git, which `tests/run` makes with debootstrap.
 pub fn debian() -> PathBuf {
     let path = PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("../target/tools/debian.tar");
     path.canonicalize().expect("the Debian image is missing: run tests/run")

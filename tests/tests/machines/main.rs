@@ -5,6 +5,7 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod egress;
 mod emulated_host;
 mod exec;
 mod failures;
@@ -44,6 +45,7 @@ macro_rules! suite {
 }
 
 suite! {
+    egress::a_guest_pays_once_across_rollbacks_forks_and_crashes,
     exec::exec_carries_input_output_and_status,
     workspace::the_workspace_is_the_branch_across_forks_and_restores,
     forks::forks_and_rollbacks_take_memory_disk_and_workspace_at_one_instant,

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use ramet_fs::Files;
 
+use super::outlet;
 use super::relay::Relay;
 use crate::link::{Link, patience};
 use crate::wire::{Command, Request, Stream, Tag, WindowSize};
@@ -57,8 +58,8 @@ impl Execution {
             .iter()
             .flat_map(|relays| relays.iter())
             .try_for_each(Relay::settle)?;
-        let defaults =
-            ENVIRONMENT.map(String::from).into_iter().chain(door.environment.iter().cloned());
+        let defaults = ENVIRONMENT.map(String::from).into_iter().chain(outlet::environment());
+        let defaults = defaults.chain(door.environment.iter().cloned());
         command.environment = defaults.chain(command.environment).collect();
         if !command.directory.starts_with('/') {
             command.directory = format!("{WORKSPACE}/{}", command.directory);

@@ -7,6 +7,7 @@
 
 mod backing;
 mod exec;
+mod outlet;
 mod parts;
 mod relay;
 mod running;
@@ -20,6 +21,7 @@ use std::thread;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use ramet_egress::Egress;
 use ramet_fs::{Files, Tree, Workspaces};
 use ramet_store::{RefId, VolumeId};
 
@@ -39,6 +41,7 @@ const TIDY_INTERVAL: Duration = Duration::from_secs(1);
 /// All the machines of a store.
 pub struct Machines {
     workspaces: Arc<Workspaces>,
+    egress: Arc<Egress>,
     hypervisors: Hypervisors,
     /// Holds the hypervisors' directories and their private mount.
     directory: PathBuf,
@@ -68,13 +71,17 @@ pub enum State {
 
 impl Machines {
     /// Takes over `directory`, and clears what an earlier daemon left there.
-    pub fn new(workspaces: Arc<Workspaces>, directory: PathBuf) -> Result<Arc<Self>> {
+    pub fn new(
+        workspaces: Arc<Workspaces>,
+        egress: Arc<Egress>,
+        directory: PathBuf,
+    ) -> Result<Arc<Self>> {
         Directory::clear_all(&directory.join("running"));
         ramet_fs::fuse::clear_dead(&directory.join("files"))?;
         let hypervisors = Hypervisors::new(&directory);
         let (backing, slots, closed) = Default::default();
         let machines =
-            Arc::new(Self { workspaces, hypervisors, directory, backing, slots, closed });
+            Arc::new(Self { workspaces, egress, hypervisors, directory, backing, slots, closed });
         let watched = Arc::downgrade(&machines);
         thread::Builder::new()
             .name("machines".into())

@@ -8,6 +8,7 @@ use ramet_fs::{Claim, Files, Ino};
 
 use super::backing::Folder;
 use super::exec::Door;
+use super::outlet::Outlet;
 use super::parts::{self, Config, KERNEL, MEMORY, MODULES, Parts, Saved, Views};
 use super::relay::{Relay, Source};
 use super::{Machines, WORKSPACE, address};
@@ -31,6 +32,7 @@ pub enum Start {
 /// Dropping it kills the guest. The fields go in an order that lets nothing write after its claim.
 pub struct Running {
     guest: Guest,
+    outlet: Outlet,
     relays: Arc<Vec<Relay>>,
     _folder: Folder,
     _claim: Arc<Claim>,
@@ -106,9 +108,9 @@ impl Running {
             machines.directory.join("running").join(folder.name()),
             folder.path(),
         )?;
-        // No service takes the streams that a guest opens, so each is refused.
+        let outlet = Outlet::new(&machines.egress, files)?;
         let mut guest =
-            Guest::launch(hypervisor, directory, config.hardware(), origin, Box::new(|_, _| {}))?;
+            Guest::launch(hypervisor, directory, config.hardware(), origin, outlet.service())?;
         parts::drop_saved(files)?;
         guest.start()?;
 
@@ -120,6 +122,7 @@ impl Running {
         let (files, identity) = (files.clone(), hypervisor.identity().clone());
         let mut running = Self {
             guest,
+            outlet,
             relays,
             _folder: folder,
             _claim: claim,
@@ -164,7 +167,7 @@ impl Running {
     /// Lets a frozen workload run, as the machine of this branch and at today's time.
     pub fn thaw(&mut self) -> Result<()> {
         if self.frozen {
-            self.link().wake(&self.files.reference().info()?.name)?;
+            self.link().wake(&self.files.reference().info()?.name, &self.outlet.certificate)?;
             self.frozen = false;
         }
         Ok(())

@@ -11,9 +11,9 @@ pub enum Tag {
     Done,
     /// The request failed, for the reason in the payload.
     Failed,
-    /// Plain bytes: a command's input or output, or one FUSE message.
+    /// Plain bytes: a command's input or output, a connection's, or one FUSE message.
     Bytes,
-    /// The end of a command's input.
+    /// The end of a command's input, or of what a guest sends on a connection.
     End,
     /// A command's standard error.
     Stderr,
@@ -98,6 +98,8 @@ pub enum Request {
         entropy: Vec<u8>,
         /// The new host name.
         host_name: String,
+        /// The authority of the egress proxy, in PEM.
+        certificate: String,
     },
     /// Stops the workload, syncs the root disk, and waits until no FUSE request is in flight.
     Freeze,
@@ -121,6 +123,8 @@ pub enum Request {
     },
     /// Does nothing.
     Ping,
+    /// From the guest: a connection to the egress proxy. The stream carries its bytes.
+    Connect,
     /// Drops all that the kernel has cached of a mount.
     Forget {
         /// Where it is.
@@ -132,8 +136,9 @@ impl Request {
     pub(super) fn encode(&self) -> (u8, Vec<u8>) {
         let mut out = Encoder(Vec::new());
         let tag = match self {
-            Self::Wake { time_ns, entropy, host_name } => {
+            Self::Wake { time_ns, entropy, host_name, certificate } => {
                 out.number(*time_ns).bytes(entropy).bytes(host_name.as_bytes());
+                out.bytes(certificate.as_bytes());
                 0
             }
             Self::Freeze => 1,
@@ -155,6 +160,7 @@ impl Request {
                 6
             }
             Self::Ping => 7,
+            Self::Connect => 8,
             Self::Forget { directory } => {
                 out.bytes(directory.as_bytes());
                 8
@@ -170,6 +176,7 @@ impl Request {
                 time_ns: from.number()?,
                 entropy: from.bytes()?.to_vec(),
                 host_name: from.text()?,
+                certificate: from.text()?,
             },
             1 => Self::Freeze,
             2 => Self::Sync,
@@ -183,6 +190,7 @@ impl Request {
             5 => Self::Kill { pid: from.number()? },
             6 => Self::Mount { directory: from.text()?, read_only: from.number()? != 0 },
             7 => Self::Ping,
+            8 => Self::Connect,
             8 => Self::Forget { directory: from.text()? },
             _ => return Err(malformed("a request of no known kind")),
         })

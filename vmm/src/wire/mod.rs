@@ -17,6 +17,15 @@ pub const VERSION: u8 = 1;
 /// The vsock port that the agent dials.
 pub const VSOCK_PORT: u32 = 52;
 
+/// Where the agent offers the egress proxy.
+pub const PROXY_ADDRESS: &str = "127.0.0.1:3128";
+
+/// Where it puts the proxy's authority. That is in memory, so the root disk stays as it was.
+pub const CERTIFICATE: &str = "/dev/ramet/ca.pem";
+
+/// Settings that have apt trust that authority, for which it has no variable.
+pub const APT_CONFIG: &str = "/dev/ramet/apt.conf";
+
 /// The agent's first words on the console: the hypervisor can run a kernel.
 pub const BANNER: &str = "ramet: the agent is running";
 

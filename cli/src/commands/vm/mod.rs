@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use clap::{Args, Subcommand};
 use ramet_fs::disk::sparse;
 
-use super::Context;
+use super::{Context, ledger};
 use crate::address::Address;
 use crate::api::machines::{MachineView, StartRequest};
 use crate::client::escape;
@@ -77,7 +77,9 @@ impl Vm {
             Command::Create(create) => show(context, &create.run(context)?),
             Command::Exec(exec) => exec.run(context),
             Command::Start { of, cold } => {
-                show(context, &client.post(&of.url("start"), &StartRequest { cold })?)
+                let machine = client.post(&of.url("start"), &StartRequest { cold })?;
+                ledger::warn_of_unseen(context, &of.branch);
+                show(context, &machine)
             }
             Command::Suspend(of) => show(context, &client.post(&of.url("suspend"), &())?),
             Command::Stop(of) => show(context, &client.post(&of.url("stop"), &())?),

@@ -145,7 +145,7 @@ impl Bare {
         let mut guest =
             Guest::launch(&*self.hypervisor, directory, HARDWARE, origin, Box::new(|_, _| {}))
                 .unwrap();
-        guest.start().and_then(|()| guest.link().wake("bare")).unwrap();
+        guest.start().and_then(|()| guest.link().wake("bare", "")).unwrap();
         let command = Command {
             arguments: vec!["/bin/true".into()],
             directory: "/".into(),

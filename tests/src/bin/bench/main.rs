@@ -4,6 +4,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod depth;
+mod egress;
 mod gc;
 mod git;
 mod machines;
@@ -35,6 +36,7 @@ const FAMILIES: &[Family] = &[
     ("s3-memory", "the gateway's memory under a huge PUT and a crowd", s3::memory),
     ("nbd", "random 4 KiB requests over NBD", nbd::run),
     ("machines", "forks of a running 512 MiB guest", machines::run),
+    ("egress", "a download through a guest's proxy", egress::run),
 ];
 
 fn main() -> ExitCode {

@@ -1,0 +1,287 @@
+//! The ledger: what a volume's branches have done to the world, which no rollback undoes.
+//!
+//! - An entry is a note in the volume's scratch tree, which never forks or rolls back. It is synced
+//!   before its request leaves.
+//! - A branch has *seen* an entry if its own tree has a note with the same key, `host NUL id`.
+//! - All branches of a volume descend from one tree, so every entry concerns every branch. A branch
+//!   may act on a host only if it has seen each entry of that host, or is itself still waiting for it.
+//! - The check and the new entry are one edit of the scratch tree: of two racing forks, one wins.
+
+use std::collections::HashSet;
+use std::fmt;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use ramet_fs::{Files, Tree, Workspaces};
+use ramet_store::Volume;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::policy::Pattern;
+use crate::{Error, Result, access_log};
+
+const MAX_METHOD_CHARS: usize = 32;
+const MAX_PATH_CHARS: usize = 1024;
+const MAX_HASH_CHARS: usize = 160;
+const MARKED_AT_ONCE: usize = 1024;
+
+/// What is done to a host. It has no headers, query or body, which may hold credentials.
+#[derive(Clone, Debug, Deserialize, Serialize, ToSchema)]
+pub struct Action {
+    /// An HTTP method, or a harness's own verb.
+    pub method: String,
+    /// Without its port.
+    pub host: String,
+    /// Without its query.
+    #[serde(default)]
+    pub path: String,
+    /// `blake3:HEX`, from the proxy. A large body's comes with its outcome.
+    pub body_hash: Option<String>,
+}
+
+/// What came of an effect.
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq, Serialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Outcome {
+    /// No answer has come. It may have happened.
+    Unknown,
+    /// The server answered, with `status`.
+    Answered,
+    /// A harness reported it.
+    Recorded,
+}
+
+/// An entry of the ledger.
+#[derive(Clone, Debug, Deserialize, Serialize, ToSchema)]
+pub struct Effect {
+    /// Unique in its volume.
+    pub id: u64,
+    /// When it was let out, in RFC 3339.
+    pub time: String,
+    /// The `VOLUME/BRANCH` that caused it, which may be gone.
+    pub branch: String,
+    /// What was done.
+    #[serde(flatten)]
+    pub action: Action,
+    /// What came of it.
+    pub outcome: Outcome,
+    /// The HTTP status of the answer.
+    pub status: Option<u16>,
+}
+
+impl Effect {
+    fn key(&self) -> Vec<u8> {
+        [prefix(&self.action.host), self.id.to_be_bytes().into()].concat()
+    }
+
+    /// Its outcome in a word or two.
+    pub fn result(&self) -> String {
+        match (self.status, self.outcome) {
+            (Some(status), _) => format!("answered {status}"),
+            (None, Outcome::Recorded) => "recorded".into(),
+            (None, _) => "outcome unknown".into(),
+        }
+    }
+}
+
+impl fmt::Display for Effect {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{} by {} at {}, {}", self.action, self.branch, self.time, self.result())
+    }
+}
+
+impl fmt::Display for Action {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let gap = if self.path.is_empty() || self.path.starts_with('/') { "" } else { " " };
+        write!(f, "{} {}{gap}{}", self.method, self.host, self.path)
+    }
+}
+
+/// The keys of the entries whose replies one guest is waiting for.
+pub type Awaited = Mutex<HashSet<Vec<u8>>>;
+
+/// An entry that its guest is waiting for. Dropped before it is seen, it stops that guest too.
+pub struct Flight {
+    key: Vec<u8>,
+    awaited: Arc<Awaited>,
+}
+
+impl Flight {
+    /// Notes in `branch` that its guest has the whole reply.
+    pub fn land(self, branch: &Files) -> Result<()> {
+        Ok(branch.edit(|edit| edit.put_note(&self.key, &[]))?)
+    }
+}
+
+impl Drop for Flight {
+    fn drop(&mut self) {
+        self.awaited.lock().remove(&self.key);
+    }
+}
+
+/// The ledgers of a store's volumes.
+pub struct Ledger {
+    workspaces: Arc<Workspaces>,
+}
+
+impl Ledger {
+    pub(crate) fn new(workspaces: Arc<Workspaces>) -> Self {
+        Self { workspaces }
+    }
+
+    /// Every entry of a volume, oldest first.
+    pub fn list(&self, volume: &Arc<Volume>) -> Result<Vec<Effect>> {
+        let trees = self.trees(volume)?;
+        in_order(trees.iter().flat_map(|tree| tree.notes(&[])).map(|note| decode(&note?.1)))
+    }
+
+    /// The entries that a ref has not seen, oldest first.
+    pub fn unseen(&self, files: &Files) -> Result<Vec<Effect>> {
+        let (trees, seen) = (self.trees(files.volume())?, files.tree()?);
+        let notes = trees.iter().flat_map(|ledger| missing(ledger, &seen, &[]));
+        in_order(notes.map(|note| decode(&note?.1)))
+    }
+
+    /// Counts a branch's unseen entries as seen, those of one host or all, and returns them.
+    pub fn acknowledge(&self, branch: &Files, host: Option<&Pattern>) -> Result<Vec<Effect>> {
+        let mut effects = self.unseen(branch)?;
+        effects.retain(|effect| host.is_none_or(|host| host.covers_host(&effect.action.host)));
+        for batch in effects.chunks(MARKED_AT_ONCE) {
+            branch.edit(|edit| batch.iter().try_for_each(|e| edit.put_note(&e.key(), &[])))?;
+        }
+        branch.sync()?;
+        Ok(effects)
+    }
+
+    /// Enters an action of a harness, which `branch` has then seen. Unless it is `done` already,
+    /// it is refused as a guest's would be.
+    pub fn record(&self, branch: &Files, mut action: Action, done: bool) -> Result<Effect> {
+        let host: Pattern = action.host.parse()?;
+        if host.is_wildcard() || action.method.trim().is_empty() {
+            let hint = r#"such as {"method": "SEND", "host": "mail.example.com"}"#;
+            return Err(Error::invalid("an action needs a method and one host", hint));
+        }
+        if !branch.is_writable() {
+            return Err(ramet_store::Error::ReadOnly(branch.reference().label()).into());
+        }
+        action.host = host.host;
+        let effect = Effect { outcome: Outcome::Recorded, ..describe(branch, action) };
+        self.enter(branch, &effect, &Arc::default(), !done)?.land(branch)?;
+        branch.sync()?;
+        Ok(effect)
+    }
+
+    /// Durably enters an effect that a guest is about to cause, or refuses it.
+    pub(crate) fn begin(
+        &self,
+        branch: &Files,
+        action: Action,
+        awaited: &Arc<Awaited>,
+    ) -> Result<(Effect, Flight)> {
+        let effect = describe(branch, action);
+        let flight = self.enter(branch, &effect, awaited, true)?;
+        branch.sync()?;
+        Ok((effect, flight))
+    }
+
+    /// Stores an entry again, with its outcome.
+    pub(crate) fn finish(&self, volume: &Arc<Volume>, effect: &Effect) -> Result<()> {
+        let scratch = self.workspaces.scratch(volume)?;
+        scratch.edit(|edit| edit.put_note(&effect.key(), &encode(effect)))?;
+        Ok(scratch.sync()?)
+    }
+
+    fn enter(
+        &self,
+        branch: &Files,
+        effect: &Effect,
+        awaited: &Arc<Awaited>,
+        checked: bool,
+    ) -> Result<Flight> {
+        let (key, host) = (effect.key(), prefix(&effect.action.host));
+        let others = self.foreign_trees(branch.volume())?;
+        self.workspaces.scratch(branch.volume())?.edit(|edit| {
+            // An entry is noted as seen before it leaves `awaited`, so that is read first.
+            let own = awaited.lock().clone();
+            let seen = branch.tree()?;
+            for ledger in [edit.tree()].iter().chain(&others).filter(|_| checked) {
+                for note in missing(ledger, &seen, &host) {
+                    let (key, value) = note?;
+                    if !own.contains(&key) {
+                        let (branch, first) = (effect.branch.clone(), decode(&value)?.into());
+                        return Err(Error::Unseen { branch, first });
+                    }
+                }
+            }
+            edit.put_note(&key, &encode(effect))?;
+            awaited.lock().insert(key.clone());
+            Ok(Flight { key, awaited: awaited.clone() })
+        })
+    }
+
+    fn trees(&self, volume: &Arc<Volume>) -> Result<Vec<Tree>> {
+        let mut trees = self.foreign_trees(volume)?;
+        trees.push(self.workspaces.files_of(volume.scratch()?).tree()?);
+        Ok(trees)
+    }
+
+    fn foreign_trees(&self, _volume: &Arc<Volume>) -> Result<Vec<Tree>> {
+        Ok(Vec::new())
+    }
+}
+
+fn describe(branch: &Files, mut action: Action) -> Effect {
+    let cut = |text: &mut String, chars| *text = text.chars().take(chars).collect();
+    action.path.truncate(action.path.find('?').unwrap_or(action.path.len()));
+    cut(&mut action.method, MAX_METHOD_CHARS);
+    cut(&mut action.path, MAX_PATH_CHARS);
+    action.body_hash.iter_mut().for_each(|hash| cut(hash, MAX_HASH_CHARS));
+    Effect {
+        id: branch.volume().next_number(),
+        time: access_log::now(branch.volume()),
+        branch: branch.reference().label(),
+        action,
+        outcome: Outcome::Unknown,
+        status: None,
+    }
+}
+
+fn prefix(host: &str) -> Vec<u8> {
+    [host.as_bytes(), &[0]].concat()
+}
+
+/// The notes of `ledger` under `prefix` that `seen` lacks.
+fn missing<'a>(
+    ledger: &'a Tree,
+    seen: &'a Tree,
+    prefix: &'a [u8],
+) -> impl Iterator<Item = ramet_fs::Result<(Vec<u8>, Vec<u8>)>> {
+    let mut marks = seen.notes(prefix).peekable();
+    ledger.notes(prefix).filter_map(move |note| {
+        let Ok((key, _)) = &note else { return Some(note) };
+        while let Some(mark) = marks.next_if(|mark| !matches!(mark, Ok((mark, _)) if mark > key)) {
+            match mark {
+                Ok((mark, _)) if mark == *key => return None,
+                Ok(_) => {}
+                Err(error) => return Some(Err(error)),
+            }
+        }
+        Some(note)
+    })
+}
+
+fn in_order(effects: impl Iterator<Item = Result<Effect>>) -> Result<Vec<Effect>> {
+    let mut effects = effects.collect::<Result<Vec<_>>>()?;
+    effects.sort_by(|a, b| (&a.time, a.id).cmp(&(&b.time, b.id)));
+    Ok(effects)
+}
+
+fn encode(effect: &Effect) -> Vec<u8> {
+    // Strings and numbers always have a JSON form.
+    serde_json::to_vec(effect).unwrap_or_default()
+}
+
+fn decode(value: &[u8]) -> Result<Effect> {
+    let damaged = |_| ramet_store::Error::damaged("an entry of the ledger is malformed").into();
+    serde_json::from_slice(value).map_err(damaged)
+}

@@ -1,0 +1,80 @@
+//! A guest's only way out.
+//!
+//! A [`Session`] is an HTTP proxy for one running guest. It admits what the [`Rules`] list, adds
+//! [`Secrets`] that the guest never sees, and writes each effect to the [`Ledger`] before it lets
+//! it out. Rules, secrets and the certificate authority are files outside every volume, so they
+//! never roll back and never upload.
+
+mod access_log;
+mod authority;
+mod error;
+mod ledger;
+mod network;
+mod policy;
+mod proxy;
+mod saved;
+mod secrets;
+
+use std::path::Path;
+use std::sync::Arc;
+
+use ramet_fs::{Files, Workspaces};
+
+pub use self::access_log::{Access, AccessLog};
+use self::authority::Authority;
+pub use self::error::{Error, Result};
+pub use self::ledger::{Action, Effect, Ledger, Outcome};
+pub use self::network::{Network, Resolver};
+pub use self::policy::{Pattern, Rule, Rules, Scope, Verdict, parse_list};
+pub use self::proxy::{Limits, Pipe, Session};
+pub use self::secrets::{Binding, Placement, Secrets};
+
+/// All that a store knows about its guests' traffic.
+pub struct Egress {
+    /// Where guests may go.
+    pub rules: Rules,
+    /// What is added to their requests.
+    pub secrets: Secrets,
+    /// What they have done out there.
+    pub ledger: Ledger,
+    /// Where they have tried to go.
+    pub log: AccessLog,
+    authority: Authority,
+    network: Network,
+    limits: Limits,
+    runtime: tokio::runtime::Handle,
+}
+
+impl Egress {
+    /// Loads what `directory` holds, and makes it if it is missing. Sessions run on `runtime`.
+    pub fn open(
+        directory: &Path,
+        workspaces: Arc<Workspaces>,
+        network: Network,
+        limits: Limits,
+        runtime: tokio::runtime::Handle,
+    ) -> Result<Arc<Self>> {
+        saved::create_directory(directory)?;
+        Ok(Arc::new(Self {
+            rules: Rules::load(directory.join("rules.json"))?,
+            secrets: Secrets::load(directory.join("secrets.json"))?,
+            ledger: Ledger::new(workspaces),
+            log: AccessLog::load(directory.join("log.json")),
+            authority: Authority::load(directory.join("authority.json"))?,
+            network,
+            limits,
+            runtime,
+        }))
+    }
+
+    /// The certificate that a guest must trust, in PEM.
+    pub fn certificate(&self) -> &str {
+        self.authority.certificate()
+    }
+
+    /// The proxy of a guest that runs on `branch`. It must be dropped before the branch's tree is replaced.
+    pub fn session(self: &Arc<Self>, branch: &Files) -> Result<Session> {
+        self.rules.inherit(branch.volume())?;
+        Ok(Session::new(self.clone(), branch.clone()))
+    }
+}

@@ -1,0 +1,221 @@
+//! The rules of volumes and branches.
+//!
+//! - A branch's own rules decide before its volume's. Among each, the narrowest pattern decides.
+//! - Rules are kept by id and outside the trees: a rollback revives none, nor does a reused name.
+//! - A fork copies the rules that its branch has then, even when it starts from an old checkpoint.
+//!   The copy may be made late, since every change makes the outstanding ones first.
+
+use std::collections::{BTreeMap, HashSet};
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use ramet_store::{Ref, RefId, RefInfo, RefKind, Volume};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::{Pattern, Target, addresses};
+use crate::Result;
+use crate::saved::Saved;
+
+/// What a rule says of its hosts.
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq, Serialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Verdict {
+    /// Requests go out, and effects go through the ledger.
+    Allow,
+    /// Requests go out, and none is an effect.
+    Safe,
+    /// Nothing goes out.
+    Deny,
+}
+
+/// Whom a rule is for.
+#[derive(Clone, Copy)]
+pub enum Scope<'a> {
+    /// Every branch of a volume, now and later.
+    Volume(&'a Arc<Volume>),
+    /// One branch, and those that are forked from it later.
+    Branch(&'a Ref),
+}
+
+impl<'a> Scope<'a> {
+    pub(crate) fn parts(self) -> (&'a Arc<Volume>, Option<RefId>) {
+        match self {
+            Self::Volume(volume) => (volume, None),
+            Self::Branch(branch) => (branch.volume(), Some(branch.id())),
+        }
+    }
+}
+
+/// One rule.
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize, ToSchema)]
+pub struct Rule {
+    /// `VOLUME` or `VOLUME/BRANCH`.
+    pub scope: String,
+    /// With no port it allows ports 80 and 443, and denies every port.
+    #[schema(value_type = String)]
+    pub host: Pattern,
+    /// What it says of them.
+    pub verdict: Verdict,
+}
+
+/// The rules of one scope.
+#[derive(Clone, Default, Deserialize, PartialEq, Serialize)]
+struct RuleSet(BTreeMap<Pattern, Verdict>);
+
+impl RuleSet {
+    fn decide(&self, target: &Target) -> Option<Verdict> {
+        let matching = self.0.iter().filter(|(pattern, verdict)| match verdict {
+            Verdict::Deny if pattern.port.is_none() => pattern.covers_host(&target.host),
+            _ => pattern.admits(target),
+        });
+        matching.max_by_key(|(pattern, _)| pattern.precision()).map(|(_, verdict)| *verdict)
+    }
+
+    fn allow(&mut self, pattern: &Pattern, verdict: Verdict) {
+        self.0.retain(|old, verdict| {
+            let is_lifted = old.port.is_some_and(|port| pattern.admits_port(port));
+            !(*verdict == Verdict::Deny && old.host == pattern.host && is_lifted)
+        });
+        self.0.insert(pattern.clone(), verdict);
+    }
+
+    /// Drops the rules within `pattern`, and makes an exception to any wider one.
+    fn deny(&mut self, pattern: &Pattern) {
+        self.0.retain(|old, _| {
+            !(pattern.covers_host(&old.host)
+                && (pattern.port.is_none() || pattern.port == old.port))
+        });
+        let mut allowed = self.0.iter().filter(|(_, verdict)| **verdict != Verdict::Deny);
+        let narrower = allowed.clone().map(|(old, _)| old).filter(|old| {
+            pattern.covers_host(&old.host) && pattern.port.is_some_and(|port| old.admits_port(port))
+        });
+        // A narrower host would outrank the exception, so it gets one of its own.
+        let mut exceptions: Vec<Pattern> =
+            narrower.map(|old| Pattern { host: old.host.clone(), port: pattern.port }).collect();
+        if allowed.any(|(old, _)| old.covers_host(&pattern.host)) {
+            exceptions.push(pattern.clone());
+        }
+        self.0.extend(exceptions.into_iter().map(|exception| (exception, Verdict::Deny)));
+    }
+}
+
+#[derive(Clone, Default, Deserialize, PartialEq, Serialize)]
+struct VolumeRules {
+    all: RuleSet,
+    branches: BTreeMap<u64, RuleSet>,
+}
+
+impl VolumeRules {
+    /// Gives each new branch its set, and drops those that nothing needs. `refs` are by id.
+    fn follow(&mut self, refs: &[RefInfo]) {
+        let taken_of = |id: Option<RefId>| {
+            let info = &refs[refs.binary_search_by_key(&id?, |info| info.id).ok()?];
+            info.origin.filter(|_| info.kind == RefKind::Checkpoint)
+        };
+        for fork in refs.iter().filter(|info| info.kind == RefKind::Branch) {
+            // It came from a branch, from a checkpoint of one, or from one that its base stands in for.
+            let sources = [fork.origin, taken_of(fork.origin), taken_of(fork.base)];
+            let inherited = sources.into_iter().find_map(|id| self.branches.get(&id?.0)).cloned();
+            self.branches.entry(fork.id.0).or_insert(inherited.unwrap_or_default());
+        }
+        // A deleted branch's rules stay for the forks of its checkpoints.
+        let needed: HashSet<_> =
+            refs.iter().flat_map(|info| [Some(info.id), info.origin]).collect();
+        self.branches.retain(|id, _| needed.contains(&Some(RefId(*id))));
+    }
+}
+
+type Table = BTreeMap<u64, VolumeRules>;
+
+/// The rules of a store.
+pub struct Rules(Saved<Table>);
+
+impl Rules {
+    pub(crate) fn load(path: PathBuf) -> Result<Self> {
+        Saved::load(path).map(Self)
+    }
+
+    /// Gives each pattern a verdict, all or none. A volume's denial reaches its branches' own rules too.
+    pub fn set(&self, scope: Scope, patterns: &[Pattern], verdict: Verdict) -> Result<()> {
+        let (volume, branch) = scope.parts();
+        self.update(volume, |rules| {
+            for pattern in patterns {
+                match (branch, verdict) {
+                    (None, Verdict::Deny) => {
+                        rules.all.deny(pattern);
+                        rules.branches.values_mut().for_each(|set| set.deny(pattern));
+                    }
+                    (None, _) => rules.all.allow(pattern, verdict),
+                    (Some(id), Verdict::Deny) => {
+                        let set = rules.branches.entry(id.0).or_default();
+                        set.deny(pattern);
+                        set.0.insert(pattern.clone(), verdict);
+                    }
+                    (Some(id), _) => {
+                        rules.branches.entry(id.0).or_default().allow(pattern, verdict)
+                    }
+                }
+            }
+        })
+    }
+
+    /// Gives the branches that were forked since the last change the rules of their sources.
+    pub fn inherit(&self, volume: &Arc<Volume>) -> Result<()> {
+        let table = self.0.get();
+        let mut sets = table.get(&volume.id().0).into_iter().flat_map(|all| all.branches.values());
+        if sets.all(|set| set.0.is_empty()) { Ok(()) } else { self.update(volume, |_| {}) }
+    }
+
+    /// The volume's rules, and then those of one branch or of all.
+    pub fn list(&self, scope: Scope) -> Vec<Rule> {
+        let ((volume, branch), table) = (scope.parts(), self.0.get());
+        let Some(rules) = table.get(&volume.id().0) else { return Vec::new() };
+        let branches = rules.branches.iter().filter(|(id, _)| branch.is_none_or(|b| b.0 == **id));
+        let branches = branches
+            .filter_map(|(id, set)| Some((volume.get_by_id(RefId(*id)).ok()?.label(), set)));
+        let mut listed = Vec::new();
+        for (scope, set) in [(volume.name().to_owned(), &rules.all)].into_iter().chain(branches) {
+            for (host, verdict) in &set.0 {
+                listed.push(Rule { scope: scope.clone(), host: host.clone(), verdict: *verdict });
+            }
+        }
+        listed
+    }
+
+    /// What holds for a branch at this instant.
+    pub(crate) fn policy(&self, branch: &Ref) -> Policy {
+        Policy { table: self.0.get(), volume: branch.volume().id().0, branch: branch.id().0 }
+    }
+
+    fn update(&self, volume: &Arc<Volume>, change: impl FnOnce(&mut VolumeRules)) -> Result<()> {
+        self.0.update(|table| {
+            let rules = table.entry(volume.id().0).or_default();
+            rules.follow(&volume.refs());
+            change(rules);
+            Ok(())
+        })
+    }
+}
+
+/// The rules of one branch.
+pub struct Policy {
+    table: Arc<Table>,
+    volume: u64,
+    branch: u64,
+}
+
+impl Policy {
+    /// What no rule allows is denied.
+    pub fn verdict(&self, target: &Target) -> Verdict {
+        let rules = self.table.get(&self.volume);
+        let own = rules.and_then(|rules| rules.branches.get(&self.branch)?.decide(target));
+        own.or_else(|| rules?.all.decide(target)).unwrap_or(Verdict::Deny)
+    }
+
+    /// Whether an allowed name may lead to this address.
+    pub fn admits(&self, address: SocketAddr) -> bool {
+        addresses::is_public(address.ip()) || self.verdict(&address.into()) != Verdict::Deny
+    }
+}

@@ -1,0 +1,130 @@
+//! The proxy of one running guest.
+//!
+//! - Every tunnel ends here, so each request is seen, and is judged by the rules of that instant.
+//! - All that a guest sends is bounded in size, number and time.
+//! - Once a session is dropped it never writes to its branch again, so a late reply cannot count
+//!   as seen in a tree that a rollback has put in place.
+
+mod connection;
+mod delivery;
+mod exchange;
+mod headers;
+mod pipe;
+mod refusal;
+mod reply;
+mod scrub;
+mod upload;
+mod upstream;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::RwLock;
+use ramet_fs::Files;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio_util::sync::CancellationToken;
+
+pub use self::headers::is_proxy_header;
+pub use self::pipe::Pipe;
+use crate::Egress;
+use crate::ledger::{Awaited, Flight};
+
+/// The bounds on one guest.
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    /// Connections at once.
+    pub connections: usize,
+    /// The head of a request.
+    pub head_bytes: usize,
+    /// The body of a request.
+    pub body_bytes: u64,
+    /// For a head, a handshake, a connection to a server, and each part of a request's body.
+    pub request_wait: Duration,
+    /// For the head of a reply, and each part of its body. A model may think for minutes.
+    pub reply_wait: Duration,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            connections: 128,
+            head_bytes: 64 << 10,
+            body_bytes: 2 << 30,
+            request_wait: Duration::from_secs(30),
+            reply_wait: Duration::from_secs(15 * 60),
+        }
+    }
+}
+
+/// The way out for one guest, from its start until it stops. Dropping it ends its connections.
+pub struct Session {
+    guest: Arc<Guest>,
+    slots: Arc<Semaphore>,
+}
+
+/// What the connections of a session share.
+struct Guest {
+    egress: Arc<Egress>,
+    branch: Files,
+    awaited: Arc<Awaited>,
+    ended: CancellationToken,
+    /// Held for reading while the branch is written.
+    is_running: RwLock<bool>,
+}
+
+impl Session {
+    pub(crate) fn new(egress: Arc<Egress>, branch: Files) -> Self {
+        let slots = Arc::new(Semaphore::new(egress.limits.connections));
+        let (awaited, ended) = Default::default();
+        let guest = Guest { egress, branch, awaited, ended, is_running: RwLock::new(true) };
+        Self { guest: Arc::new(guest), slots }
+    }
+
+    /// Serves one connection in the background. False if the guest has too many already.
+    ///
+    /// A reply counts as seen once `stream` has been flushed, so a flush must reach the guest.
+    pub fn serve(&self, stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static) -> bool {
+        self.slot().map(|slot| self.spawn(stream, slot)).is_some()
+    }
+
+    /// As [`Self::serve`], for a channel that blocks.
+    pub fn serve_pipe(&self, pipe: impl Pipe) -> bool {
+        let Some(slot) = self.slot() else { return false };
+        pipe::bridge(pipe, slot.clone()).map(|stream| self.spawn(stream, slot)).is_ok()
+    }
+
+    fn slot(&self) -> Option<Slot> {
+        self.slots.clone().try_acquire_owned().ok().map(Arc::new)
+    }
+
+    fn spawn(&self, stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static, slot: Slot) {
+        let serving = connection::serve(self.guest.clone(), stream, slot);
+        let serving = self.guest.ended.clone().run_until_cancelled_owned(serving);
+        self.guest.egress.runtime.spawn(serving);
+    }
+}
+
+/// One of a guest's connections. Whatever outlives the connection keeps it taken.
+type Slot = Arc<OwnedSemaphorePermit>;
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        *self.guest.is_running.write() = false;
+        self.guest.ended.cancel();
+    }
+}
+
+impl Guest {
+    /// Notes, in the background, that the guest has the whole reply to an effect.
+    fn land(self: &Arc<Self>, flight: Flight) {
+        let guest = self.clone();
+        self.egress.runtime.spawn_blocking(move || {
+            let is_running = guest.is_running.read();
+            if *is_running && let Err(error) = flight.land(&guest.branch) {
+                let branch = guest.branch.reference().label();
+                tracing::warn!(branch, %error, "an effect stays unseen");
+            }
+        });
+    }
+}

@@ -1,0 +1,104 @@
+//! The commands and routes for rules, secrets and the ledger. `machines/egress.rs` has the guests.
+
+use std::os::unix::fs::PermissionsExt;
+
+use ramet_tests::Ramet;
+
+fn rules(ramet: &Ramet, address: &str) -> Vec<String> {
+    let rules = ramet.json(format!("egress list {address}"));
+    let line = |rule: &serde_json::Value| {
+        ["scope", "host", "verdict"].map(|field| rule[field].as_str().unwrap()).join(" ")
+    };
+    rules.as_array().unwrap().iter().map(line).collect()
+}
+
+#[test]
+fn rules_are_inherited_survive_a_crash_and_come_from_a_list_all_or_none() {
+    let ramet = Ramet::start();
+    ramet.sh(
+        "",
+        r"ramet create app
+          printf '# Ours\r\nHTTPS://A.test/simple/\r\n*.b.test  # all\r\n' >good
+          printf 'c.test\nAllowed hosts\n' >bad
+          ramet egress allow app --from good
+          ramet egress allow app/main --safe model.test old.test
+          ramet checkpoint app before
+          ramet egress deny app old.test x.b.test
+          ramet rollback app/main
+          ramet branch app/before try",
+    );
+    ramet.fails("egress allow app d.test --from bad").says(2, &["line 2", "Allowed"]);
+    ramet.fails("egress allow app ssh://a.test").says(2, &["only HTTP"]);
+    ramet.fails("egress allow app/before a.test").says(1, &["checkpoint"]);
+    ramet.kill();
+    ramet.serve("");
+    let expected =
+        ["app *.b.test allow", "app a.test allow", "app x.b.test deny", "app/try model.test safe"];
+    assert_eq!(rules(&ramet, "app/try"), expected);
+    ramet.sh("", "ramet delete app --yes; ramet create app");
+    assert!(rules(&ramet, "app").is_empty());
+}
+
+#[test]
+fn a_secret_is_stored_privately_and_never_shown() {
+    let ramet = Ramet::start();
+    let set = |value: &str, arguments: &str| {
+        ramet.try_sh("", &format!("printf '{value}' | ramet secret set {arguments}"))
+    };
+    let shown = set(r"value-of-the-key\n", "key --host a.test --header X-Key").ok();
+    ramet.restart();
+    let shown = shown + &ramet.ok("secret list") + &ramet.ok("--json secret list");
+    assert!(shown.contains("X-Key") && !shown.contains("value-of"), "{shown}");
+    let mode = ramet.store().join("egress/secrets.json").metadata().unwrap().permissions().mode();
+    assert_eq!(mode & 0o077, 0);
+
+    set("", "new --host a.test").says(2, &["from 8"]);
+    set(r"two lines\nof text", "new --host a.test").says(2, &["line break"]);
+    set("Bearer long-token", "new --host a.test").says(2, &["without `Bearer`"]);
+    set("long-enough", "new --host a.test --header Host").says(2, &["not a header"]);
+    set("long-enough", "new --host '*.test' --header x-key").says(2, &["secret key fills"]);
+    set("long-enough", "new --host a.test --scope none").says(1, &["none"]);
+    assert_eq!(ramet.names("secret list"), ["key"]);
+    ramet.ok("secret delete key");
+    ramet.fails("secret delete key").says(1, &["no secret"]);
+}
+
+#[test]
+fn a_harness_enters_its_own_actions_and_what_is_seen_follows_the_tree() {
+    let ramet = Ramet::start();
+    let record = |branch: &str, host: &str, done: bool| {
+        let body = format!(r#"{{"method": "SEND", "host": "{host}", "done": {done}}}"#);
+        ramet.api("POST", &format!("/v1/volumes/app/refs/{branch}/ledger"), &body).0
+    };
+    let unseen = |branch: &str| {
+        ramet.json(format!("ledger list app/{branch} --unseen")).as_array().unwrap().len()
+    };
+    ramet.sh("", "ramet create app; ramet checkpoint app start; ramet branch app try --count 2");
+    assert_eq!(
+        [record("try-1", "mail.test", false), record("try-1", "mail.test", false)],
+        [200; 2]
+    );
+    assert_eq!([record("try-2", "MAIL.test", false), record("start", "a.test", true)], [409, 403]);
+    assert_eq!(record("main", "other.test", false), 200);
+    assert_eq!([unseen("main"), unseen("try-1"), unseen("try-2")], [2, 1, 3]);
+    assert_eq!(ramet.sh(ramet.path("app/try-1"), "ls -A; ramet diff app/try-1 --exit-code"), "");
+
+    // Both sides have marks of their own, so this is a merge.
+    ramet.sh("", "echo sent >store.mnt/app/try-1/log; ramet promote app/try-1");
+    ramet.ok("delete app/try-1");
+    ramet.kill();
+    ramet.serve("");
+    assert_eq!(unseen("main"), 0);
+    assert_eq!(ramet.run("branch app next").stderr, "");
+    ramet.run("branch app/start again").says(0, &["SEND mail.test by app/try-1", "ledger ack"]);
+    ramet.run("rollback app/main start").says(0, &["app/main has not seen SEND other.test"]);
+
+    assert_eq!(record("try-2", "mail.test", true), 200);
+    ramet.fails("ledger ack app").says(2, &["app/main"]);
+    ramet.ok("ledger ack app/main --host mail.test");
+    assert_eq!(
+        [record("main", "mail.test", false), record("main", "other.test", false)],
+        [200, 409]
+    );
+    ramet.ok("verify app");
+}
