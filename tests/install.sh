@@ -2,7 +2,7 @@
 # What does not come from apt goes under target/tools, which is put on the PATH.
 
 tools=$PWD/target/tools
-export PATH=$tools/python/bin:$tools/conda/bin:$tools/cargo/bin:$PATH
+export PATH=$tools/python/bin:$tools/conda/bin:$tools/cargo/bin:$tools/npm/node_modules/.bin:$PATH
 
 have() { command -v "$1" >/dev/null; }
 
@@ -59,6 +59,10 @@ make_debian() {
     as_root tar -C "$root" --exclude=./var/cache/apt --exclude=./usr/share/{doc,locale,man} -c . >"$root.new"
     as_root rm -rf --one-file-system "$root"
     mv "$root.new" "$root.tar"
+}
+
+npm_install() {
+    [ -d "$tools/npm/node_modules/$1" ] || npm install --silent --prefix "$tools/npm" "$1"
 }
 
 conda_install() {

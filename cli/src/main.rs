@@ -3,6 +3,7 @@
 
 mod address;
 mod api;
+mod bucket;
 mod client;
 mod commands;
 mod daemon;

@@ -97,7 +97,7 @@ fn store_errno(error: &StoreError) -> i32 {
         StoreError::NoVolume(_) | StoreError::NoRef { .. } => libc::ENOENT,
         StoreError::NameInUse(_) => libc::EEXIST,
         StoreError::BadName { .. } | StoreError::Refused { .. } => libc::EINVAL,
-        StoreError::ReadOnly(_) => libc::EROFS,
+        StoreError::ReadOnly(_) | StoreError::Followed { .. } => libc::EROFS,
         StoreError::Gone => libc::ESTALE,
         StoreError::NoSpace => libc::ENOSPC,
         StoreError::Quota { .. } => libc::EDQUOT,

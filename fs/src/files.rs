@@ -70,7 +70,7 @@ impl Files {
         self.reference().volume()
     }
 
-    /// False for a checkpoint.
+    /// False for a checkpoint, and for another host's branch.
     pub fn is_writable(&self) -> bool {
         self.reference().is_writable()
     }
@@ -114,7 +114,7 @@ impl Files {
 
     /// Makes all changes so far durable.
     pub fn sync(&self) -> Result<()> {
-        Ok(self.volume().sync()?)
+        Ok(self.volume().sync_as_asked()?)
     }
 
     /// Waits, with a deadline, until every view shows all changes so far.
@@ -229,6 +229,6 @@ impl Files {
         drop((holds, lock, old));
         self.sweep_unless_machine();
         self.settle();
-        result
+        result.and_then(|done| self.sync().map(|()| done))
     }
 }

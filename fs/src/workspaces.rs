@@ -2,6 +2,8 @@
 //!
 //! When a command here returns, its change is synced and every view shows it.
 
+mod remote;
+
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
@@ -94,13 +96,7 @@ impl Workspaces {
 
     /// Deletes a volume and all its refs.
     pub fn delete_volume(&self, name: &str) -> Result<()> {
-        let used: Vec<Files> = self
-            .files
-            .lock()
-            .values()
-            .filter(|files| files.volume().name() == name)
-            .cloned()
-            .collect();
+        let used = self.used_in(name);
         check_unclaimed(&used)?;
         self.store.delete_volume(name)?;
         self.retire(&used);
@@ -147,14 +143,14 @@ impl Workspaces {
     pub fn checkpoint(&self, branch: &Files, new: &NewCheckpoint) -> Result<RefInfo> {
         let made = branch.reference().checkpoint(new);
         self.announce(Some(branch.volume().id()), &[]);
-        Ok(made?)
+        Ok(made.and_then(|made| branch.volume().sync_as_asked().map(|()| made))?)
     }
 
     /// Forks a ref into new branches, all or none.
     pub fn branch(&self, from: &Files, new: &NewBranches) -> Result<Vec<RefInfo>> {
         let made = from.reference().fork(new);
         self.announce(Some(from.volume().id()), &[]);
-        Ok(made?)
+        Ok(made.and_then(|made| from.volume().sync_as_asked().map(|()| made))?)
     }
 
     /// Gives a branch the tree of a checkpoint: the one named, else the one that it last made by
@@ -169,7 +165,8 @@ impl Workspaces {
     pub fn delete_refs(&self, volume: &Arc<Volume>, names: &[String]) -> Result<()> {
         let ids =
             names.iter().map(|name| Ok(volume.get(name)?.id())).collect::<Result<Vec<_>>>()?;
-        self.delete_ids(volume, &ids)
+        self.delete_ids(volume, &ids)?;
+        Ok(volume.sync_as_asked()?)
     }
 
     /// Deletes a branch, or for `main` its volume, if `check` passes. Nobody writes in between.
@@ -190,7 +187,7 @@ impl Workspaces {
         let deleted = volume.delete_refs(&[reference.id()]).map_err(Error::from)?;
         drop(lock);
         self.forget(volume, &deleted);
-        Ok(())
+        Ok(volume.sync_as_asked().map_err(Error::from)?)
     }
 
     fn delete_ids(&self, volume: &Volume, ids: &[RefId]) -> Result<()> {
@@ -232,6 +229,12 @@ impl Workspaces {
     fn used(&self, volume: &Volume, ids: impl IntoIterator<Item = RefId>) -> Vec<Files> {
         let files = self.files.lock();
         ids.into_iter().filter_map(|id| files.get(&(volume.id(), id)).cloned()).collect()
+    }
+
+    /// The handles that exist for the refs of a volume.
+    fn used_in(&self, volume: &str) -> Vec<Files> {
+        let files = self.files.lock();
+        files.values().filter(|files| files.volume().name() == volume).cloned().collect()
     }
 
     /// Forgets deleted refs, and has their views forget them.

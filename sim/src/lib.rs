@@ -7,6 +7,7 @@
 mod crash;
 mod damage;
 mod disk;
+pub mod hosts;
 mod machine;
 mod model;
 mod observe;

@@ -2,9 +2,10 @@
 
 use std::process::ExitCode;
 
-use ramet_sim::{Failure, Tally, run};
+use ramet_sim::{Failure, Tally, hosts, run};
 
-const USAGE: &str = "usage: ramet-sim run CRASHES [FIRST_SEED] | ramet-sim replay SEED";
+const USAGE: &str = "usage: ramet-sim run CRASHES [FIRST_SEED] | ramet-sim replay SEED
+       ramet-sim hosts HISTORIES [FIRST_SEED] | ramet-sim replay-hosts SEED";
 
 fn run_until(crashes: u64, mut seed: u64) -> Result<Tally, Failure> {
     let mut tally = Tally::default();
@@ -23,6 +24,9 @@ fn main() -> ExitCode {
         (Some("run"), Ok(&[crashes])) => run_until(crashes, 0),
         (Some("run"), Ok(&[crashes, first])) => run_until(crashes, first),
         (Some("replay"), Ok(&[seed])) => run(seed, Some(&mut |line| println!("{line}"))),
+        (Some("hosts"), Ok(&[count])) => hosts::run_many(0..count),
+        (Some("hosts"), Ok(&[count, first])) => hosts::run_many(first..first.saturating_add(count)),
+        (Some("replay-hosts"), Ok(&[seed])) => hosts::run(seed, true),
         _ => {
             eprintln!("{USAGE}");
             return ExitCode::from(2);

@@ -53,14 +53,16 @@ impl fmt::Display for Tally {
 /// A broken promise.
 #[derive(Debug)]
 pub struct Failure {
-    seed: u64,
-    why: String,
+    pub(crate) seed: u64,
+    pub(crate) why: String,
+    /// The command that replays it.
+    pub(crate) command: &'static str,
 }
 
 impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let Self { seed, why } = self;
-        write!(f, "seed {seed}: {why}\nreplay it with `cargo run -p ramet-sim -- replay {seed}`")
+        let Self { seed, why, command } = self;
+        write!(f, "seed {seed}: {why}\nreplay it with `cargo run -p ramet-sim -- {command} {seed}`")
     }
 }
 
@@ -85,7 +87,11 @@ pub fn run(seed: u64, trace: Trace) -> Result<Tally, Failure> {
         trace,
     };
     let result = catch_unwind(AssertUnwindSafe(|| run.whole()));
-    result.unwrap_or_else(|_| Err("a panic".into())).map_err(|why| Failure { seed, why })?;
+    result.unwrap_or_else(|_| Err("a panic".into())).map_err(|why| Failure {
+        seed,
+        why,
+        command: "replay",
+    })?;
     Ok(run.tally)
 }
 

@@ -45,3 +45,22 @@ fn a_seed_replays_step_for_step() {
         assert_eq!(trace(), trace());
     }
 }
+
+#[test]
+fn hosts_that_race_on_a_failing_bucket_lose_nothing() {
+    let tally = ramet_sim::hosts::run_many(0..150).unwrap_or_else(|failure| panic!("{failure}"));
+    println!("{tally}");
+    for rare in [
+        "crashes",
+        "takeovers",
+        "forgotten hosts",
+        "destroyed hosts",
+        "refs kept under a new name",
+        "gcs that freed space in the bucket",
+        "lost replies",
+        "late writes",
+        "clashes that stored nothing",
+    ] {
+        assert!(tally.get(rare) > 0, "the workload no longer reaches: {rare}");
+    }
+}

@@ -34,7 +34,7 @@ impl Signal {
         self.changed.notify_one();
     }
 
-    fn wait(&self, period: Duration) {
+    pub fn wait(&self, period: Duration) {
         let mut raised = self.raised.lock();
         self.changed.wait_while_for(&mut raised, |raised| !*raised, period);
         *raised = false;

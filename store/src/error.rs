@@ -3,6 +3,8 @@
 use std::io;
 use std::path::PathBuf;
 
+use crate::remote::HostId;
+
 /// The result of a store operation.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -20,6 +22,10 @@ pub enum Error {
     NameInUse(String),
     #[error("{0} is a checkpoint, which cannot change")]
     ReadOnly(String),
+    #[error("{label} belongs to host {host}, so it is read-only here")]
+    Followed { label: String, host: HostId },
+    #[error("the remote failed: {0}")]
+    Remote(String),
     #[error("the volume or ref has been deleted")]
     Gone,
     #[error("{why}")]
@@ -51,6 +57,12 @@ impl Error {
             Self::NoRef { volume, .. } => format!("`ramet list {volume}` shows its refs"),
             Self::NameInUse(_) => "choose another name; `ramet list` shows those in use".into(),
             Self::ReadOnly(name) => format!("`ramet branch {name} NAME` makes a writable fork"),
+            Self::Followed { label, .. } => {
+                format!("`ramet branch {label} NAME` forks it; `ramet takeover {label}` moves it here")
+            }
+            Self::Remote(_) => {
+                "check the network and `ramet remote show`; local work is kept, and is published once the remote answers".into()
+            }
             Self::Refused { hint, .. } => hint.clone(),
             Self::NoSpace => "delete files or refs and run `ramet gc`, or make room there".into(),
             Self::Quota { volume, .. } => {
@@ -75,7 +87,8 @@ impl Error {
             Self::NoVolume(_) => "no_volume",
             Self::NoRef { .. } => "no_ref",
             Self::NameInUse(_) => "name_in_use",
-            Self::ReadOnly(_) => "read_only",
+            Self::ReadOnly(_) | Self::Followed { .. } => "read_only",
+            Self::Remote(_) => "remote",
             Self::Gone => "gone",
             Self::Refused { .. } => "refused",
             Self::NoSpace => "no_space",

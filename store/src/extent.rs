@@ -91,7 +91,10 @@ impl Extent {
     }
 
     fn read_blocks(&self, log: &Log, blocks: &mut [u8]) -> Result<()> {
-        log.read(self.address, blocks)?;
+        log.read(self.address, blocks, |blocks| self.check(blocks))
+    }
+
+    fn check(&self, blocks: &[u8]) -> Result<()> {
         if blocks.chunks(BLOCK_BYTES).map(crc32_iscsi).eq(self.checksums.iter().copied()) {
             return Ok(());
         }

@@ -19,6 +19,7 @@ mod log;
 pub mod names;
 mod record;
 mod refs;
+pub mod remote;
 mod snapshot;
 mod store;
 mod transaction;

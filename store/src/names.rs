@@ -25,13 +25,17 @@ pub fn check_volume(name: &str) -> Result<()> {
 
 /// Refuses a name that a user cannot give to a new ref of `volume`.
 pub fn check_ref(volume: &str, name: &str) -> Result<()> {
-    check(name, MAX_BUCKET_CHARS.saturating_sub(volume.len() + 2), |name| {
+    check(name, max_ref_chars(volume), |name| {
         if name.starts_with(AUTOMATIC_PREFIX) {
             Some(format!("{AUTOMATIC_PREFIX} begins Ramet's own checkpoints"))
         } else {
             reserved_by_s3(&format!("{volume}--{name}"))
         }
     })
+}
+
+pub(crate) fn max_ref_chars(volume: &str) -> usize {
+    MAX_BUCKET_CHARS.saturating_sub(volume.len() + 2)
 }
 
 fn reserved_by_s3(bucket: &str) -> Option<String> {

@@ -8,7 +8,7 @@
 use std::collections::btree_map::{BTreeMap, Entry};
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 
 use parking_lot::Mutex;
 
@@ -16,6 +16,7 @@ use crate::anchor::FORMAT_VERSION;
 use crate::background::Signal;
 use crate::ballast::Ballast;
 use crate::host::{Disk, DiskFile, Host, publish};
+use crate::remote::Link;
 use crate::tree::NodeCache;
 use crate::{Error, Result, Salvaged, Space, Timestamp, Tuning, Volume, VolumeId, names};
 
@@ -32,6 +33,9 @@ pub(crate) struct Shared {
     pub wake_syncer: Signal,
     pub wake_flusher: Signal,
     pub wake_collector: Signal,
+    /// The way to the bucket, if the store has one.
+    pub link: OnceLock<Arc<Link>>,
+    pub directory: PathBuf,
     volumes_directory: PathBuf,
     opened: Mutex<Vec<Weak<Volume>>>,
 }
@@ -114,6 +118,8 @@ impl Store {
             wake_flusher: Signal::default(),
             wake_collector: Signal::default(),
             opened: Mutex::default(),
+            link: OnceLock::new(),
+            directory: directory.into(),
             volumes_directory,
             host,
             tuning,
@@ -248,8 +254,11 @@ impl Store {
 
     /// Starts a volume that nobody else sees until it is finished.
     pub fn begin_volume(&self, name: &str) -> Result<NewVolume<'_>> {
+        self.begin_volume_as(name, VolumeId(self.shared.host.random.next()))
+    }
+
+    pub(crate) fn begin_volume_as(&self, name: &str, id: VolumeId) -> Result<NewVolume<'_>> {
         names::check_volume(name)?;
-        let id = VolumeId(self.shared.host.random.next());
         match self.volumes.lock().entry(name.into()) {
             Entry::Vacant(entry) => entry.insert(Listed { id, state: None }),
             Entry::Occupied(_) => return Err(Error::NameInUse(name.into())),
@@ -269,8 +278,16 @@ impl Store {
         self.volumes.lock().remove(name);
     }
 
-    /// Deletes a volume with all its refs, even one too damaged to open.
+    /// Deletes a volume with all its refs, even one too damaged to open, here and in the bucket.
     pub fn delete_volume(&self, name: &str) -> Result<()> {
+        match self.remote() {
+            Some(remote) => remote.delete_volume(name),
+            None => self.remove_volume(name),
+        }
+    }
+
+    /// Removes this host's copy of a volume.
+    pub(crate) fn remove_volume(&self, name: &str) -> Result<()> {
         let (id, state) = self.listed(name)?;
         let mut state = state.lock();
         if matches!(*state, State::Deleted) {

@@ -4,7 +4,10 @@
 // A harness reports a fault by panicking.
 #![allow(clippy::unwrap_used)]
 
+mod bucket;
+mod minio;
 mod outcome;
+mod proxy;
 mod ramet;
 mod sandbox;
 pub mod user;
@@ -12,7 +15,10 @@ pub mod web;
 
 use std::time::{Duration, Instant};
 
+pub use crate::bucket::Bucket;
+pub use crate::minio::{Minio, free_address};
 pub use crate::outcome::{Arguments, Outcome};
+pub use crate::proxy::{Fate, Proxy};
 pub use crate::ramet::{Ramet, binary};
 pub use crate::sandbox::Sandbox;
 

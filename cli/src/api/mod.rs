@@ -11,6 +11,7 @@ pub mod ledger;
 pub mod machines;
 pub mod mounts;
 pub mod refs;
+pub mod remote;
 pub mod secrets;
 pub mod status;
 pub mod upkeep;
@@ -61,6 +62,7 @@ fn routes() -> Routes {
         machines::routes(),
         exec::routes(),
         upkeep::routes(),
+        remote::routes(),
         // The daemon and its doors.
         status::routes(),
         mounts::routes(),

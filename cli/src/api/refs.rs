@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 
+use super::remote::PublishedView;
 use super::volumes::{self, Deleted, VolumePath};
 use super::{Input, Reply, Routes, Shared};
 use crate::address::Address;
@@ -93,6 +94,8 @@ pub struct RefView {
     /// The data that no other ref holds. Only a list with `unique=true` has it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unique_bytes: Option<u64>,
+    /// Null until it is first in the remote.
+    pub published: Option<PublishedView>,
 }
 
 impl RefView {
@@ -112,6 +115,7 @@ impl RefView {
             origin: info.origin.and_then(name_of),
             size_bytes: snapshot.map_or(0, |snapshot| snapshot.data_bytes()),
             unique_bytes: None,
+            published: volume.get_by_id(info.id).ok().as_ref().and_then(PublishedView::of),
             name: info.name,
             message: info.message,
         }

@@ -39,6 +39,7 @@ pub struct Status {
     #[schema(value_type = String)]
     pub nbd: PathBuf,
     pub machines: HypervisorView,
+    pub remote: Option<super::remote::RemoteView>,
 }
 
 impl Status {
@@ -56,6 +57,7 @@ impl Status {
             s3: daemon.s3.view.clone(),
             nbd: daemon.nbd.socket().to_owned(),
             machines: HypervisorView::of(daemon.machines.hypervisors()),
+            remote: super::remote::RemoteView::of(daemon),
         })
     }
 }

@@ -77,11 +77,11 @@ fn print_status(context: &Context, status: &status::Status) -> Result<()> {
             line(out, "mount", &super::mounts::describe(mount))?;
         }
         line(out, "s3", &status.s3.to_string())?;
-        Ok(())
+        status.remote.iter().try_for_each(|remote| super::remote::describe(out, remote))
     })
 }
 
-fn line(out: &mut dyn Write, label: &str, text: &str) -> io::Result<()> {
+pub fn line(out: &mut dyn Write, label: &str, text: &str) -> io::Result<()> {
     writeln!(out, "{label:<8}{}", output::printable(text))
 }
 

@@ -83,8 +83,9 @@ fn list_volumes(context: &Context) -> Result<()> {
 }
 
 fn ref_table(refs: &[RefView]) -> Table {
-    let mut table =
-        Table::new(&["REF", "KIND", ">SIZE", ">UNIQUE", "CREATED", "EXPIRES", "FROM", "MESSAGE"]);
+    let mut table = Table::new(&[
+        "REF", "KIND", ">SIZE", ">UNIQUE", "CREATED", "EXPIRES", "FROM", "REMOTE", "MESSAGE",
+    ]);
     for view in refs {
         let kind = if view.kind == Kind::Branch { "branch" } else { "checkpoint" };
         table.row([
@@ -95,10 +96,20 @@ fn ref_table(refs: &[RefView]) -> Table {
             units::relative(&view.created),
             view.expires.as_deref().map(units::relative).unwrap_or_default(),
             view.origin.clone().unwrap_or_default(),
+            publication(view).unwrap_or_default(),
             subject(view).to_owned(),
         ]);
     }
     table
+}
+
+/// How far a ref is in the remote.
+fn publication(view: &RefView) -> Option<String> {
+    view.published.as_ref().map(|published| match (published.followed, published.current) {
+        (true, _) => format!("from host {}", published.host),
+        (_, true) => "published".to_owned(),
+        _ => format!("published as of {}", units::relative(&published.as_of)),
+    })
 }
 
 /// The first line of a ref's message.
@@ -141,10 +152,11 @@ fn draw(out: &mut dyn Write, refs: &[RefView]) -> io::Result<()> {
         let expiry =
             view.expires.as_ref().map(|time| format!(", expires {}", units::relative(time)));
         let line = format!(
-            "{} {} ({note}{}) {}",
+            "{} {} ({note}{}{}) {}",
             rows.node,
             view.name,
             expiry.unwrap_or_default(),
+            publication(view).map(|state| format!(", {state}")).unwrap_or_default(),
             subject(view)
         );
         writeln!(out, "{}", printable(line.trim_end()))?;

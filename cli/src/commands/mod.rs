@@ -14,6 +14,7 @@ mod list;
 mod manual;
 mod mounts;
 mod refs;
+mod remote;
 mod run;
 mod secret;
 mod upkeep;
@@ -134,6 +135,14 @@ commands! {
     Secret(secret::Secret),
     /// Show and acknowledge what branches have done to the outside world
     Ledger(ledger::Ledger),
+    /// Keep the volumes in a bucket, which other hosts can share
+    Remote(remote::Remote),
+    /// Wait until the bucket has everything, and take in what other hosts have published
+    Sync(remote::Sync),
+    /// Move another host's branch to this one
+    Takeover(remote::Takeover),
+    /// List or forget the hosts that share the bucket
+    Host(remote::Host),
 
     /// Run the daemon; other commands start it when they need it
     Serve(daemon::Serve),

@@ -8,6 +8,7 @@ mod egress;
 pub mod mounts;
 mod nbd;
 pub mod process;
+pub mod remote;
 pub mod s3;
 pub mod settings;
 
@@ -24,6 +25,7 @@ use tokio_util::sync::CancellationToken;
 
 use self::mounts::Mounts;
 use self::nbd::Nbd;
+use self::remote::Publisher;
 use self::s3::S3;
 use self::settings::SettingsFile;
 use crate::error::{Error, Result};
@@ -49,13 +51,13 @@ pub struct Options {
 pub struct Daemon {
     pub dir: StoreDir,
     pub workspaces: Arc<Workspaces>,
-    #[allow(dead_code, reason = "for the listeners that save their addresses")]
     pub settings: Arc<SettingsFile>,
     pub egress: Arc<Egress>,
     pub mounts: Mounts,
     pub s3: S3,
     pub nbd: Nbd,
     pub machines: Arc<Machines>,
+    publisher: Publisher,
     pub started: SystemTime,
     /// Cancelled once `stop` has done its work.
     pub stopped: CancellationToken,
@@ -69,6 +71,7 @@ impl Daemon {
         let workspaces = Workspaces::open_dir(dir.path())?;
         let settings = Arc::new(SettingsFile::load(dir.settings())?);
         let egress = egress::open(&dir, &workspaces)?;
+        let publisher = Publisher::start(&workspaces, &settings)?;
         let s3 = S3::start(&workspaces, Keys::open(dir.path())?, &settings, options.s3).await?;
         let nbd = Nbd::start(&dir, &workspaces, &settings, options.nbd.as_deref())?;
         let machines = Machines::new(
@@ -87,6 +90,7 @@ impl Daemon {
             s3,
             nbd,
             machines,
+            publisher,
             started: SystemTime::now(),
             stopped: CancellationToken::new(),
             outcome: OnceCell::new(),
@@ -123,6 +127,7 @@ impl Daemon {
             if let Err(error) = daemon.egress.log.save() {
                 tracing::warn!(%error, "the access log is lost");
             }
+            daemon.publisher.close(&daemon.workspaces);
             Ok(daemon.workspaces.close()?)
         })
         .await

@@ -115,7 +115,10 @@ impl Mounts {
         let saved = SavedMount {
             path: resolve(&entries, path)?,
             ids: files.map(|files| (files.volume().id().0, files.reference().id().0)),
-            read_only: read_only || files.is_some_and(|files| !files.is_writable()),
+            read_only: read_only
+                || files.is_some_and(|files| {
+                    files.reference().kind() == ramet_store::RefKind::Checkpoint
+                }),
         };
         if let Some(entry) =
             entries.get(&saved.path).filter(|entry| entry.saved == saved && entry.is_alive())

@@ -21,6 +21,7 @@ pub struct Settings {
     pub s3: super::s3::Saved,
     /// The NBD socket, if it is not the one in the store.
     pub nbd: Option<PathBuf>,
+    pub remote: Option<super::remote::RemoteSettings>,
     /// What a later version wrote, kept for it.
     #[serde(flatten)]
     unknown: serde_json::Map<String, serde_json::Value>,

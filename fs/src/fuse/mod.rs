@@ -94,7 +94,9 @@ impl Mount {
         mount_point::prepare(workspaces, path)?;
         let (source, is_writable) = match &scope {
             Scope::Ref(files) => {
-                (format!("ramet:{}", files.reference().label()), files.is_writable())
+                // Another host's branch may become this one's while it is mounted.
+                let is_branch = files.reference().kind() != ramet_store::RefKind::Checkpoint;
+                (format!("ramet:{}", files.reference().label()), is_branch)
             }
             Scope::Store => ("ramet".into(), true),
         };

@@ -55,7 +55,7 @@ fn translate_files(error: &ramet_fs::Error) -> S3Error {
         Store(Store::NoVolume(_) | Store::NoRef { .. } | Store::Gone) => Code::NoSuchBucket,
         Store(Store::BadName { .. }) => Code::InvalidBucketName,
         Store(Store::NameInUse(_)) => Code::BucketAlreadyOwnedByYou,
-        Store(Store::ReadOnly(_)) | NotPermitted => Code::AccessDenied,
+        Store(Store::ReadOnly(_) | Store::Followed { .. }) | NotPermitted => Code::AccessDenied,
         Store(Store::NoSpace) => {
             return custom("InsufficientStorage", StatusCode::INSUFFICIENT_STORAGE, message);
         }

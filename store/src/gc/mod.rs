@@ -5,7 +5,8 @@
 //! - Marking reads those trees. Any error in it frees nothing.
 //! - Sweeping changes files and never an address, so no tree is rewritten.
 
-mod mark;
+pub(crate) mod mark;
+pub(crate) mod ranges;
 mod sweep;
 
 use std::sync::atomic::Ordering;
@@ -64,8 +65,8 @@ impl Volume {
         if roots.has_pins {
             self.backlog.add_dropped(1);
         }
-        let live = mark::mark(&self.nodes, roots.trees)?;
+        let live = self.mark_local(roots.trees)?;
         sweep::sweep(&self.nodes.log, &live, roots.floor, &self.shared.tuning)?;
-        Ok(live.values().map(mark::Ranges::bytes).sum())
+        Ok(ranges::total_bytes(&live))
     }
 }

@@ -4,7 +4,7 @@
 
 use std::io;
 
-use super::mark::{Live, Ranges};
+use super::ranges::{Live, Ranges};
 use crate::address::{BLOCK, Position, SegmentId};
 use crate::host::DiskFile;
 use crate::log::{Holder, Log};

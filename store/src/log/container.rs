@@ -42,9 +42,44 @@ struct Frame {
     file_offset: u64,
 }
 
+/// Where a container is read from: a file, memory, or an object in a bucket.
+pub(crate) trait Source: Send + Sync {
+    fn read(&self, offset: u64, out: &mut [u8]) -> Result<()>;
+}
+
+impl Source for Arc<dyn DiskFile> {
+    fn read(&self, offset: u64, out: &mut [u8]) -> Result<()> {
+        Ok(self.read_at(offset, out)?)
+    }
+}
+
+impl Source for Vec<u8> {
+    fn read(&self, offset: u64, out: &mut [u8]) -> Result<()> {
+        let bytes = usize::try_from(offset).ok().and_then(|at| self.get(at..)?.get(..out.len()));
+        out.copy_from_slice(bytes.ok_or_else(|| Error::damaged("a container is cut short"))?);
+        Ok(())
+    }
+}
+
+/// Where a container is written to.
+pub(crate) enum Sink<'a> {
+    File(&'a dyn DiskFile),
+    Memory(&'a mut Vec<u8>),
+}
+
+impl Sink<'_> {
+    fn append(&mut self, offset: u64, bytes: &[u8]) -> Result<()> {
+        match self {
+            Self::File(file) => file.write_at(offset, bytes)?,
+            Self::Memory(buffer) => buffer.extend_from_slice(bytes),
+        }
+        Ok(())
+    }
+}
+
 /// Writes a container front to back.
 pub(crate) struct Packer<'a> {
-    file: &'a dyn DiskFile,
+    sink: Sink<'a>,
     codec: Codec,
     written: u64,
     frame: Vec<u8>,
@@ -54,9 +89,9 @@ pub(crate) struct Packer<'a> {
 
 impl<'a> Packer<'a> {
     /// A frame that `codec` does not shrink by an eighth is stored raw.
-    pub fn new(file: &'a dyn DiskFile, codec: Codec) -> Self {
+    pub fn new(sink: Sink<'a>, codec: Codec) -> Self {
         Self {
-            file,
+            sink,
             codec,
             written: 0,
             frame: Vec::new(),
@@ -91,14 +126,15 @@ impl<'a> Packer<'a> {
             Some(bytes) if bytes.len() < self.frame.len() / 8 * 7 => (Codec::Zstd, bytes),
             _ => (Codec::Raw, &self.frame),
         };
-        self.file.write_at(self.written, stored)?;
+        self.sink.append(self.written, stored)?;
         self.written += stored.len() as u64;
         self.frame_index.u8(codec as u8).varint(stored.len() as u64).raw(&digest(stored));
         self.frame.clear();
         Ok(())
     }
 
-    pub fn finish(mut self) -> Result<()> {
+    /// Returns where the frames end.
+    pub fn finish(mut self) -> Result<u64> {
         if !self.frame.is_empty() {
             self.write_frame()?;
         }
@@ -111,27 +147,26 @@ impl<'a> Packer<'a> {
         let index = seal(index);
         let mut trailer = MAGIC.to_vec();
         trailer.u16(VERSION).u8(NO_CIPHER).u8(0).u32(len32(index.len()));
-        Ok(self
-            .file
-            .write_at(self.written, &[index.repeat(2), seal(trailer).repeat(2)].concat())?)
+        self.sink.append(self.written, &[index.repeat(2), seal(trailer).repeat(2)].concat())?;
+        Ok(self.written)
     }
 }
 
 /// An open container.
 pub(crate) struct Container {
-    file: Arc<dyn DiskFile>,
+    file: Box<dyn Source>,
     ranges: Vec<Range>,
     frames: Vec<Frame>,
     stream_bytes: u64,
 }
 
 /// The first sound one of two copies, each `len` long, that end at `end`.
-fn read_twin(file: &dyn DiskFile, end: u64, len: usize) -> Result<Vec<u8>> {
+fn read_twin(file: &dyn Source, end: u64, len: usize) -> Result<Vec<u8>> {
     let unreadable = || Error::damaged("a container's index is unreadable");
     let start = end.checked_sub(2 * len as u64).ok_or_else(unreadable)?;
     let mut copy = vec![0; len];
     for offset in [start, start + len as u64] {
-        file.read_at(offset, &mut copy)?;
+        file.read(offset, &mut copy)?;
         if let Some(content) = unseal(&copy) {
             return Ok(content.to_vec());
         }
@@ -142,6 +177,10 @@ fn read_twin(file: &dyn DiskFile, end: u64, len: usize) -> Result<Vec<u8>> {
 impl Container {
     pub fn open(file: Arc<dyn DiskFile>) -> Result<Self> {
         let size = file.size()?;
+        Self::over(Box::new(file), size)
+    }
+
+    pub fn over(file: Box<dyn Source>, size: u64) -> Result<Self> {
         let trailer = read_twin(&*file, size, TRAILER_BYTES)?;
         let mut input = Reader::new(&trailer, "a container's trailer");
         let (magic, version, cipher) = (input.array()?, input.u16()?, input.u8()?);
@@ -156,7 +195,7 @@ impl Container {
         Self::from_index(file, &index)
     }
 
-    pub fn from_index(file: Arc<dyn DiskFile>, index: &[u8]) -> Result<Self> {
+    pub fn from_index(file: Box<dyn Source>, index: &[u8]) -> Result<Self> {
         let mut input = Reader::new(index, "a container's index");
         let (mut ranges, mut stream_bytes) = (Vec::<Range>::new(), 0);
         for _ in 0..input.varint()? {
@@ -187,16 +226,31 @@ impl Container {
         self.stream_bytes
     }
 
-    pub fn read(&self, address: Address, mut out: &mut [u8]) -> Result<()> {
+    /// The ranges that it holds, in order.
+    pub fn ranges(&self) -> impl ExactSizeIterator<Item = (Address, u32)> {
+        self.ranges.iter().map(|range| (range.address, range.len))
+    }
+
+    /// Where in the file the frame with the byte at `address` begins.
+    pub fn file_offset(&self, address: Address) -> Option<u64> {
+        let frame = self.position(address, 1).ok()? / FRAME_BYTES as u64;
+        Some(self.frames.get(usize::try_from(frame).ok()?)?.file_offset)
+    }
+
+    /// Where in the stream `len` bytes at `address` begin.
+    fn position(&self, address: Address, len: usize) -> Result<u64> {
         let before = self.ranges.partition_point(|range| range.address <= address);
         let range = self.ranges[..before].last().filter(|range| {
             range.address.segment == address.segment
-                && u64::from(address.offset - range.address.offset) + out.len() as u64
-                    <= range.len.into()
+                && u64::from(address.offset - range.address.offset) + len as u64 <= range.len.into()
         });
         let range =
             range.ok_or_else(|| Error::damaged(format!("nothing is stored at {address}")))?;
-        let mut position = range.stream_offset + u64::from(address.offset - range.address.offset);
+        Ok(range.stream_offset + u64::from(address.offset - range.address.offset))
+    }
+
+    pub fn read(&self, address: Address, mut out: &mut [u8]) -> Result<()> {
+        let mut position = self.position(address, out.len())?;
         while !out.is_empty() {
             let number = usize::try_from(position / FRAME_BYTES as u64).unwrap_or(usize::MAX);
             let skip = usize::try_from(position % FRAME_BYTES as u64).unwrap_or(0);
@@ -210,10 +264,10 @@ impl Container {
 
     fn read_frame(&self, frame: &Frame, skip: usize, out: &mut [u8]) -> Result<()> {
         if frame.codec == Codec::Raw {
-            return Ok(self.file.read_at(frame.file_offset + skip as u64, out)?);
+            return self.file.read(frame.file_offset + skip as u64, out);
         }
         let mut stored = vec![0; frame.len as usize];
-        self.file.read_at(frame.file_offset, &mut stored)?;
+        self.file.read(frame.file_offset, &mut stored)?;
         let sound = (digest(&stored) == frame.digest).then_some(stored);
         let content = sound.and_then(|stored| zstd::bulk::decompress(&stored, FRAME_BYTES).ok());
         let part = content.as_ref().and_then(|content| content.get(skip..skip + out.len()));
@@ -235,7 +289,7 @@ mod tests {
         let data: Vec<u8> = (0..300_000_u32).map(|n| (n / 50).to_le_bytes()[0]).collect();
         for codec in [Codec::Raw, Codec::Zstd] {
             let file = Arc::new(tempfile::tempfile().unwrap());
-            let mut packer = Packer::new(&*file, codec);
+            let mut packer = Packer::new(Sink::File(&*file), codec);
             packer.push(segment.at(10), &data[10..20]).unwrap();
             packer.push(segment.at(5000), &data[5000..]).unwrap();
             packer.finish().unwrap();

@@ -21,10 +21,13 @@ pub(crate) use self::scan::Tail;
 pub(crate) use self::segments::{Holder, Segments};
 use crate::address::{Address, BLOCK_BYTES, Position};
 use crate::ballast::Ballast;
+use crate::remote::Mirror;
 use crate::{Error, Intent, Result, Tuning};
 
 pub(crate) struct Log {
     pub segments: Segments,
+    /// What a bucket holds of this log and of other hosts' logs.
+    pub mirror: Mirror,
     /// The id of this opening.
     pub writer: u64,
     tuning: Tuning,
@@ -72,6 +75,7 @@ impl Log {
     /// Continues a log that is durable up to `end`.
     pub fn new(
         segments: Segments,
+        mirror: Mirror,
         end: Address,
         writer: u64,
         tuning: Tuning,
@@ -79,7 +83,7 @@ impl Log {
     ) -> Self {
         let (head, written) =
             (Mutex::new(Head::new(writer, end)), AtomicU64::new(end.position().0));
-        Self { segments, writer, tuning, ballast, head, syncing: Mutex::new(()), written }
+        Self { segments, mirror, writer, tuning, ballast, head, syncing: Mutex::new(()), written }
     }
 
     fn lock(&self) -> Locked<'_> {
@@ -233,8 +237,21 @@ impl Log {
         self.segments.close();
     }
 
+    /// Reads bytes that pass `check`: from this host's files, else from the bucket.
+    pub fn read(
+        &self,
+        address: Address,
+        out: &mut [u8],
+        check: impl Fn(&[u8]) -> Result<()>,
+    ) -> Result<()> {
+        match self.read_local(address, out).and_then(|()| check(out)) {
+            Err(_) if self.mirror.may_hold(address) => self.mirror.read(address, out, &check),
+            result => result,
+        }
+    }
+
     /// Reads appended bytes, unverified.
-    pub fn read(&self, address: Address, out: &mut [u8]) -> Result<()> {
+    pub fn read_local(&self, address: Address, out: &mut [u8]) -> Result<()> {
         if address.segment.writer == self.writer && address.position() >= self.written() {
             let head = self.head.lock();
             if address.segment == head.start.segment && address.offset >= head.start.offset {

@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use parking_lot::RwLock;
 use quick_cache::sync::Cache;
 
-use super::container::{Codec, Container, Packer};
+use super::container::{Codec, Container, Packer, Sink};
 use super::segment;
 use crate::address::{Address, SegmentId};
 use crate::host::{Disk, DiskFile, TEMPORARY_SUFFIX, publish};
@@ -96,6 +96,15 @@ impl Segments {
         self.listed.read().keys().copied().collect()
     }
 
+    pub fn contains(&self, id: SegmentId) -> bool {
+        self.listed.read().contains_key(&id)
+    }
+
+    /// The space that each file takes, oldest first.
+    pub fn sizes(&self) -> Vec<(SegmentId, u64)> {
+        self.listed.read().iter().map(|(id, listed)| (*id, listed.stored_bytes)).collect()
+    }
+
     /// The space that all files take.
     pub fn stored_bytes(&self) -> u64 {
         self.stored_bytes.load(Ordering::Relaxed)
@@ -139,9 +148,9 @@ impl Segments {
         fill: impl FnOnce(&mut Packer) -> Result<()>,
     ) -> Result<()> {
         let file = publish(&*self.disk, &self.directory, &file_name(id, Form::Packed), |file| {
-            let mut packer = Packer::new(file, Codec::Raw);
+            let mut packer = Packer::new(Sink::File(file), Codec::Raw);
             fill(&mut packer)?;
-            packer.finish()
+            packer.finish().map(drop)
         })?;
         self.install(id, Form::Packed, file.allocated()?)
     }

@@ -27,6 +27,9 @@ impl Volume {
                         hint,
                     ));
                 }
+                if let Some(host) = info.host {
+                    return Err(Error::Followed { label, host });
+                }
                 if info.is_automatic() && needed.contains(id) {
                     let why = format!("{label} is the base of another ref");
                     return Err(Error::refused(
@@ -35,7 +38,7 @@ impl Volume {
                     ));
                 }
             }
-            plan.delete(going, &needed)
+            plan.delete(going)
         })
     }
 
@@ -65,7 +68,7 @@ impl Volume {
             }
             false => info.expires.is_some_and(|at| at <= now),
         };
-        infos().filter(is_over).map(|info| info.id).collect()
+        infos().filter(|info| info.host.is_none()).filter(is_over).map(|info| info.id).collect()
     }
 }
 
@@ -93,14 +96,12 @@ fn is_only_a_base(info: &RefInfo) -> bool {
 }
 
 impl Plan<'_> {
-    fn delete(
-        &mut self,
-        mut going: BTreeSet<RefId>,
-        needed: &BTreeSet<RefId>,
-    ) -> Result<Vec<RefInfo>> {
+    /// Deletes `going`, with the automatic bases of this host that nothing needs afterwards.
+    pub fn delete(&mut self, mut going: BTreeSet<RefId>) -> Result<Vec<RefInfo>> {
         let table = self.table;
-        let infos = table.rows().map(|row| &row.info);
-        let unused = infos.filter(|info| is_only_a_base(info) && !needed.contains(&info.id));
+        let needed = table.needed_bases(|info| !going.contains(&info.id));
+        let own = table.rows().map(|row| &row.info).filter(|info| info.host.is_none());
+        let unused = own.filter(|info| is_only_a_base(info) && !needed.contains(&info.id));
         going.extend(unused.map(|info| info.id));
 
         let deleted = going.iter().map(|id| self.info(*id)).collect::<Result<Vec<_>>>()?;

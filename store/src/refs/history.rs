@@ -62,6 +62,7 @@ impl Ref {
                 return Ok(made);
             }
             let name = new.name.clone().unwrap_or_else(|| plan.unused_checkpoint_name());
+            self.check_writable()?;
             let mut branch = plan.info(self.id())?;
             let (message, request) = (new.message.clone(), new.request.clone());
             let described =
@@ -167,8 +168,9 @@ impl Plan<'_> {
         if source.kind == RefKind::Checkpoint {
             return Ok(source.id);
         }
-        if let [latest] = source.parents[..] {
-            let latest = self.info(latest)?;
+        if let [latest] = source.parents[..]
+            && let Ok(latest) = self.info(latest)
+        {
             let is_own_base = latest.is_automatic()
                 && latest.expires.is_none()
                 && latest.origin == Some(source.id);
@@ -178,7 +180,9 @@ impl Plan<'_> {
         }
         let described = self.describe_automatic(format!("{} when it was forked", source.name));
         let base = self.freeze(&mut source, described);
-        self.put(&source, None);
+        if source.host.is_none() {
+            self.put(&source, None);
+        }
         Ok(base.id)
     }
 
@@ -210,7 +214,8 @@ impl Plan<'_> {
     }
 
     fn unused_checkpoint_name(&self) -> String {
-        let mut names = (self.table.next_ref..).map(|number| format!("cp-{number}"));
+        let mut names =
+            (self.table.next_ref..).map(|number| format!("cp-{}", RefId(number).suffix()));
         names.find(|name| self.table.named(name).is_none()).unwrap_or_default()
     }
 }

@@ -4,11 +4,30 @@ use std::fmt;
 
 use crate::codec::{Reader, Writer};
 use crate::names::AUTOMATIC_PREFIX;
+use crate::remote::HostId;
+use crate::tree::StoredRoot;
 use crate::{Result, Timestamp};
 
 /// Names a ref within its volume for good: an id is never reused, as a name may be.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct RefId(pub u64);
+
+impl RefId {
+    /// Each host of a volume counts its refs in a range of its own.
+    pub(crate) const RANGE_BITS: u32 = 32;
+
+    pub(crate) fn range(self) -> u64 {
+        self.0 >> Self::RANGE_BITS
+    }
+
+    /// A short spelling, for the names that Ramet chooses.
+    pub(crate) fn suffix(self) -> String {
+        match self.range() {
+            0 => self.to_string(),
+            range => format!("{range}-{}", self.0 - (range << Self::RANGE_BITS)),
+        }
+    }
+}
 
 impl fmt::Display for RefId {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
@@ -26,6 +45,9 @@ pub enum RefKind {
     /// A writable head with no name, for Ramet's own use.
     Hidden = 2,
 }
+
+/// Set in the byte of a ref's kind when a host follows it.
+const FOLLOWED: u8 = 0x80;
 
 /// A ref's description.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -52,6 +74,8 @@ pub struct RefInfo {
     pub expires: Option<Timestamp>,
     /// The id of the request that made it, by which a retry is recognised; or empty.
     pub request: String,
+    /// The other host that it belongs to. It is then read-only here, and follows that host.
+    pub host: Option<HostId>,
 }
 
 impl RefInfo {
@@ -69,6 +93,7 @@ impl RefInfo {
             origin: None,
             expires: None,
             request,
+            host: None,
         }
     }
 
@@ -78,7 +103,12 @@ impl RefInfo {
     }
 
     pub(crate) fn encode(&self, out: &mut Vec<u8>) {
-        out.varint(self.id.0).bytes(self.name.as_bytes()).u8(self.kind as u8).time(self.created);
+        out.varint(self.id.0).bytes(self.name.as_bytes());
+        match self.host {
+            Some(host) => out.u8(self.kind as u8 | FOLLOWED).u64(host.0),
+            None => out.u8(self.kind as u8),
+        };
+        out.time(self.created);
         out.bytes(self.message.as_bytes()).varint(self.parents.len() as u64);
         for parent in &self.parents {
             out.varint(parent.0);
@@ -90,10 +120,12 @@ impl RefInfo {
     }
 
     pub(crate) fn decode(input: &mut Reader) -> Result<Self> {
+        let (id, name, kind) = (decode_id(input)?, input.string()?, input.u8()?);
         Ok(Self {
-            id: decode_id(input)?,
-            name: input.string()?,
-            kind: match input.u8()? {
+            id,
+            name,
+            host: (kind & FOLLOWED != 0).then(|| input.u64().map(HostId)).transpose()?,
+            kind: match kind & !FOLLOWED {
                 0 => RefKind::Branch,
                 1 => RefKind::Checkpoint,
                 2 => RefKind::Hidden,
@@ -125,6 +157,11 @@ pub(crate) enum RefChange {
         tree_of: Option<RefId>,
     },
     Delete(RefId),
+    /// Makes or updates a ref, with a tree that the bucket holds.
+    Adopt {
+        info: RefInfo,
+        root: Option<StoredRoot>,
+    },
     /// Sets or clears a setting of the volume.
     Property {
         name: String,
@@ -138,6 +175,9 @@ impl RefChange {
             Self::Put { info, tree_of } => {
                 info.encode(out.u8(1).option(*tree_of, |out, id| out.varint(id.0)))
             }
+            Self::Adopt { info, root } => {
+                info.encode(out.u8(4).option(*root, |out, root| root.encode(out)))
+            }
             Self::Delete(id) => {
                 out.u8(2).varint(id.0);
             }
@@ -150,6 +190,10 @@ impl RefChange {
     pub fn decode(input: &mut Reader) -> Result<Self> {
         match input.u8()? {
             1 => Ok(Self::Put { tree_of: input.option(decode_id)?, info: RefInfo::decode(input)? }),
+            4 => Ok(Self::Adopt {
+                root: input.option(StoredRoot::decode)?,
+                info: RefInfo::decode(input)?,
+            }),
             2 => decode_id(input).map(Self::Delete),
             3 => Ok(Self::Property {
                 name: input.string()?,

@@ -8,16 +8,19 @@ mod promote;
 mod table;
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use parking_lot::MutexGuard;
 
 pub use history::{NewBranches, NewCheckpoint, RolledBack};
 pub(crate) use info::RefChange;
 pub use info::{RefId, RefInfo, RefKind};
+pub(crate) use plan::Plan;
 pub use promote::Promotion;
 use table::Slot;
 pub(crate) use table::{NO_FLOOR, Table, Unflushed};
 
+use crate::remote::HostId;
 use crate::tree::Tree;
 use crate::{Error, Intent, Result, Snapshot, Transaction, Volume};
 
@@ -26,7 +29,7 @@ pub const MAIN: &str = "main";
 /// The most refs that a volume takes.
 pub const MAX_REFS: u64 = 100_000;
 /// The one hidden ref that outlives a restart.
-const SCRATCH: RefId = RefId(0);
+pub(crate) const SCRATCH: RefId = RefId(0);
 
 /// A handle on one ref. Once the ref is deleted it answers [`Error::Gone`], even if its name returns.
 #[derive(Clone)]
@@ -67,13 +70,23 @@ impl Ref {
         Ok(self.volume.table.lock().row(self.id())?.info.clone())
     }
 
-    /// False for a checkpoint.
-    pub fn is_writable(&self) -> bool {
-        self.slot.kind != RefKind::Checkpoint
+    /// Branch or checkpoint.
+    pub fn kind(&self) -> RefKind {
+        self.slot.kind
     }
 
-    fn check_writable(&self) -> Result<()> {
-        if self.is_writable() { Ok(()) } else { Err(Error::ReadOnly(self.label())) }
+    /// False for a checkpoint, and for another host's branch.
+    pub fn is_writable(&self) -> bool {
+        self.slot.kind != RefKind::Checkpoint && self.slot.host.load(Ordering::SeqCst) == 0
+    }
+
+    /// Says why it cannot change, if it cannot.
+    pub fn check_writable(&self) -> Result<()> {
+        match self.slot.host.load(Ordering::SeqCst) {
+            _ if self.slot.kind == RefKind::Checkpoint => Err(Error::ReadOnly(self.label())),
+            0 => Ok(()),
+            host => Err(Error::Followed { label: self.label(), host: HostId(host) }),
+        }
     }
 
     /// Its tree as of now.
@@ -84,8 +97,9 @@ impl Ref {
 
     /// Waits for the branch's other writers, and keeps them out.
     pub fn lock(&self) -> Result<RefLock<'_>> {
+        let writer = self.slot.writer.lock();
         self.check_writable()?;
-        Ok(RefLock { branch: self, _writer: self.slot.writer.lock() })
+        Ok(RefLock { branch: self, _writer: writer })
     }
 
     /// Starts a change. First it waits for, or does, whatever keeps the volume within its bounds.

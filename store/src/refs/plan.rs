@@ -58,7 +58,7 @@ impl Plan<'_> {
     pub fn describe_automatic(&mut self, message: String) -> RefInfo {
         RefInfo {
             message,
-            ..self.describe(RefKind::Checkpoint, |id| format!("{AUTOMATIC_PREFIX}{id}"))
+            ..self.describe(RefKind::Checkpoint, |id| format!("{AUTOMATIC_PREFIX}{}", id.suffix()))
         }
     }
 

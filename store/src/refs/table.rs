@@ -5,7 +5,7 @@
 //! - A replaced tree that a snapshot still holds is remembered as a pin, for gc.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
@@ -28,6 +28,8 @@ pub(crate) struct Slot {
     pub writer: Mutex<()>,
     /// A position at or before all data that the open transaction has written.
     pub floor: AtomicU64,
+    /// A copy of the row's host, or zero. It changes under the writer's lock.
+    pub host: AtomicU64,
 }
 
 impl Slot {
@@ -76,6 +78,20 @@ impl Table {
         self.rows().filter_map(|row| row.slot.tree().ok()).chain(self.pinned_trees()).collect()
     }
 
+    /// Keeps a tree that no ref has for as long as anything else does.
+    pub fn pin(&mut self, tree: &Arc<Tree>) {
+        if self.pins.len() == self.pins.capacity() {
+            self.pins.retain(|pin| pin.strong_count() > 0);
+            self.pins.reserve(self.pins.len().max(16));
+        }
+        self.pins.push(Arc::downgrade(tree));
+    }
+
+    /// The id under which this host publishes its scratch tree: the first of its range.
+    pub fn scratch_id(&self) -> RefId {
+        RefId(RefId(self.next_ref).range() << RefId::RANGE_BITS)
+    }
+
     pub fn pinned_trees(&self) -> impl Iterator<Item = Arc<Tree>> {
         self.pins.iter().filter_map(Weak::upgrade)
     }
@@ -90,11 +106,7 @@ impl Table {
         let old = std::mem::replace(&mut *self.rows.get(&id)?.slot.tree.lock(), tree)?;
         // Only a snapshot can make another, so a count of one stays one.
         if Arc::strong_count(&old) > 1 {
-            if self.pins.len() == self.pins.capacity() {
-                self.pins.retain(|pin| pin.strong_count() > 0);
-                self.pins.reserve(self.pins.len().max(16));
-            }
-            self.pins.push(Arc::downgrade(&old));
+            self.pin(&old);
         }
         Some(old)
     }
@@ -107,12 +119,30 @@ impl Table {
             tree: Mutex::new(Some(Arc::new(tree))),
             writer: Mutex::new(()),
             floor: AtomicU64::new(NO_FLOOR),
+            host: AtomicU64::new(info.host.map_or(0, |host| host.0)),
         };
         if info.kind != RefKind::Hidden {
             self.names.insert(info.name.clone(), info.id);
         }
-        self.next_ref = self.next_ref.max(info.id.0.saturating_add(1));
+        if info.id.range() == RefId(self.next_ref).range() {
+            self.next_ref = self.next_ref.max(info.id.0.saturating_add(1));
+        }
         self.rows.insert(info.id, Row { info, slot: Arc::new(slot) });
+    }
+
+    fn put(&mut self, info: RefInfo, tree: Option<Tree>) {
+        let id = info.id;
+        self.unflushed.refs.insert(id);
+        match self.rows.get_mut(&id) {
+            None => self.insert(info, tree.unwrap_or_default()),
+            Some(row) => {
+                row.slot.host.store(info.host.map_or(0, |host| host.0), Ordering::SeqCst);
+                row.info = info;
+                if let Some(tree) = tree {
+                    self.set_root(id, tree);
+                }
+            }
+        }
     }
 
     /// Fails only if the change names a tree that does not exist.
@@ -120,18 +150,9 @@ impl Table {
         match change {
             RefChange::Put { info, tree_of } => {
                 let tree = tree_of.map(|id| self.row(id)?.slot.tree()).transpose()?;
-                let (id, tree) = (info.id, tree.map(Arc::unwrap_or_clone));
-                self.unflushed.refs.insert(id);
-                match self.rows.get_mut(&id) {
-                    None => self.insert(info, tree.unwrap_or_default()),
-                    Some(row) => {
-                        row.info = info;
-                        if let Some(tree) = tree {
-                            self.set_root(id, tree);
-                        }
-                    }
-                }
+                self.put(info, tree.map(Arc::unwrap_or_clone));
             }
+            RefChange::Adopt { info, root } => self.put(info, Some(root.into())),
             RefChange::Delete(id) => {
                 self.replace_tree(id, None);
                 if let Some(row) = self.rows.remove(&id) {

@@ -90,13 +90,15 @@ impl Nodes {
     /// Reads a node from the log itself, and leaves the cache as it is.
     pub fn read(&self, stored: NodeRef) -> Result<Arc<Node>> {
         let mut bytes = vec![0; stored.len as usize];
-        self.log.read(stored.address, &mut bytes)?;
-        if digest(&bytes) != stored.digest {
-            return Err(Error::damaged(format!(
-                "the tree node at {} fails its digest",
-                stored.address
-            )));
-        }
+        self.log.read(stored.address, &mut bytes, |bytes| {
+            match digest(bytes) == stored.digest {
+                true => Ok(()),
+                false => Err(Error::damaged(format!(
+                    "the tree node at {} fails its digest",
+                    stored.address
+                ))),
+            }
+        })?;
         Node::decode(&bytes).map(Arc::new)
     }
 

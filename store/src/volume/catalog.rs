@@ -13,9 +13,9 @@ use super::Volume;
 use crate::address::{Address, Position};
 use crate::anchor::{Anchor, AnchorFile};
 use crate::codec::{Reader, Writer};
-use crate::refs::{Table, Unflushed};
+use crate::refs::{SCRATCH, Table, Unflushed};
 use crate::tree::{BYTES_TAG, Nodes, StoredRoot, Tree, check_entry};
-use crate::{Error, RefId, RefInfo, Result, Snapshot};
+use crate::{Error, RefId, RefInfo, RefKind, Result, Snapshot};
 
 const REF_KEY: u8 = 1;
 const PROPERTY_KEY: u8 = 2;
@@ -194,6 +194,23 @@ impl Volume {
             repaired.push("a copy of the catalog of refs".into());
         }
         Ok(repaired)
+    }
+
+    /// Flushes, and returns every ref but drafts as the flush left it.
+    pub(crate) fn flush_refs(&self) -> Result<Vec<(CapturedRef, Option<StoredRoot>)>> {
+        let mut catalog = self.catalog.lock();
+        self.nodes.log.check()?;
+        let mut table = self.table.lock();
+        let is_flushed = table.unflushed.refs.is_empty();
+        let capture = (!is_flushed).then(|| self.capture(&mut table)).transpose()?;
+        let named =
+            table.rows().filter(|row| row.info.kind != RefKind::Hidden || row.info.id == SCRATCH);
+        let refs: Vec<_> = named.map(|row| Ok((row.info.clone(), row.slot.tree()?))).collect();
+        drop(table);
+
+        capture.map_or(Ok(()), |capture| self.write_capture(&mut catalog, capture))?;
+        let with_root = |row: CapturedRef| row.1.write(&self.nodes).map(|root| (row, root));
+        refs.into_iter().map(|row: Result<_>| with_root(row?)).collect()
     }
 
     fn capture(&self, table: &mut Table) -> Result<Capture> {

@@ -16,6 +16,7 @@ use crate::anchor::AnchorFile;
 use crate::log::{Log, Segments, Tail};
 use crate::record::Record;
 use crate::refs::Table;
+use crate::remote::Mirror;
 use crate::store::Shared;
 use crate::tree::{Nodes, Tree};
 use crate::{Error, Result};
@@ -54,8 +55,15 @@ impl Volume {
         let (tail, scanned) = Tail::scan(&segments, anchor.replay);
         tolerate(&mut salvage, scanned)?;
         let writer = shared.host.random.next();
-        let log =
-            Log::new(segments, tail.end, writer, shared.tuning.clone(), shared.ballast.clone());
+        let mirror = Mirror::open(shared, directory, id)?;
+        let log = Log::new(
+            segments,
+            mirror,
+            tail.end,
+            writer,
+            shared.tuning.clone(),
+            shared.ballast.clone(),
+        );
         if anchor.features.read_only != 0 {
             let bits = anchor.features.read_only;
             log.stop(&Error::Unsupported(format!(

@@ -122,6 +122,12 @@ impl Volume {
                 tracing::warn!(volume = volume.name(), %error, "gc could not make room");
             }
         }
-        check()
+        match (check(), self.shared.link.get()) {
+            (Err(Error::NoSpace), Some(link)) => {
+                link.make_room();
+                check()
+            }
+            (result, _) => result,
+        }
     }
 }

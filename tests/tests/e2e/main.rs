@@ -17,6 +17,7 @@ mod mounts;
 mod posix;
 mod promote;
 mod refs;
+mod remote;
 mod rollback;
 mod run;
 mod space;

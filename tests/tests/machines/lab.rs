@@ -37,6 +37,13 @@ impl Lab {
         Self { ramet, flags }
     }
 
+    /// A second host, with no volume.
+    pub fn another(&self) -> Self {
+        let ramet = Ramet::with_deadline(DEADLINE);
+        ramet.serve("");
+        Self { ramet, flags: self.flags }
+    }
+
     /// Gives `app/main` a small machine.
     pub fn create(&self, more: &str) {
         self.ok(format!("vm create app --memory 192M {} {more}", self.flags));

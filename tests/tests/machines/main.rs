@@ -14,6 +14,7 @@ mod hostile;
 mod images;
 mod lab;
 mod nbd;
+mod remote;
 mod story;
 mod workspace;
 
@@ -46,6 +47,7 @@ macro_rules! suite {
 
 suite! {
     egress::a_guest_pays_once_across_rollbacks_forks_and_crashes,
+    remote::a_suspended_process_runs_on_after_its_host_is_destroyed,
     exec::exec_carries_input_output_and_status,
     workspace::the_workspace_is_the_branch_across_forks_and_restores,
     forks::forks_and_rollbacks_take_memory_disk_and_workspace_at_one_instant,

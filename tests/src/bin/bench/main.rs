@@ -13,6 +13,7 @@ mod nbd;
 mod promote;
 mod record;
 mod refs;
+mod remote;
 mod report;
 mod s3;
 mod scale;
@@ -37,6 +38,8 @@ const FAMILIES: &[Family] = &[
     ("nbd", "random 4 KiB requests over NBD", nbd::run),
     ("machines", "forks of a running 512 MiB guest", machines::run),
     ("egress", "a download through a guest's proxy", egress::run),
+    ("attach", "requests to attach to a remote, and to publish", remote::attach),
+    ("remote", "writing with a remote, and cold reads from it", remote::data),
 ];
 
 fn main() -> ExitCode {

@@ -10,6 +10,7 @@ use crate::measure::Timing;
 pub enum Figure {
     Seconds(f64),
     Bytes(f64),
+    Count(f64),
 }
 
 impl Figure {
@@ -18,7 +19,7 @@ impl Figure {
     }
 
     pub fn value(self) -> f64 {
-        let (Self::Seconds(value) | Self::Bytes(value)) = self;
+        let (Self::Seconds(value) | Self::Bytes(value) | Self::Count(value)) = self;
         value
     }
 }
@@ -32,6 +33,7 @@ impl From<Duration> for Figure {
 impl fmt::Display for Figure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let units: &[(f64, &str)] = match self {
+            Self::Count(count) => return f.pad(&format!("{count:.0}")),
             Self::Seconds(_) => &[(1e-6, "µs"), (1e-3, "ms"), (1.0, "s")],
             Self::Bytes(_) => {
                 &[(1.0, "B"), (1024.0, "KiB"), (1_048_576.0, "MiB"), (1_073_741_824.0, "GiB")]

@@ -1,10 +1,9 @@
 //! The S3 gateway beside MinIO, on one disk and with one client. Both sync every PUT before they answer it.
 
 use std::io::Write;
-use std::net::TcpListener;
-use std::process::{Child, Command, Stdio};
+use std::process::{Command, Stdio};
 
-use ramet_tests::{Outcome, Ramet, eventually};
+use ramet_tests::{Minio, Outcome, Ramet};
 
 use crate::measure::{Timing, medians, peak_memory_of, start, time};
 use crate::report::{Figure, Report, Target};
@@ -13,11 +12,9 @@ const MIB: usize = 1 << 20;
 
 /// Ramet and MinIO, each with the bucket `bench`, under the same key.
 struct Servers {
-    minio: Child,
+    minio: Minio,
     ramet: Ramet,
     endpoints: [String; 2],
-    id: String,
-    secret: String,
 }
 
 impl Servers {
@@ -26,45 +23,13 @@ impl Servers {
         let env = ramet.json("env");
         let [id, secret, endpoint] =
             ["id", "secret", "endpoint"].map(|field| env[field].as_str().unwrap().to_owned());
-        let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
-        let mut minio = ramet.program("minio");
-        minio.args(["server", "--quiet", "--address", &address]).arg(ramet.dir().join("minio"));
-        minio.envs([
-            ("MINIO_UPDATE", "off"),
-            ("MINIO_BROWSER", "off"),
-            ("MINIO_CALLHOME_ENABLE", "off"),
-        ]);
-        minio
-            .env("MINIO_ROOT_USER", &id)
-            .env("MINIO_ROOT_PASSWORD", &secret)
-            .env("HOME", ramet.dir());
-        let minio = minio
-            .stdout(Stdio::null())
-            .stderr(Stdio::null())
-            .spawn()
-            .expect("minio: see tests/bench");
-        ramet.sandbox().adopt(minio.id());
-        let servers =
-            Self { minio, ramet, endpoints: [endpoint, format!("http://{address}")], id, secret };
-        for server in 0..2 {
-            eventually("the bucket is made", || {
-                Outcome::of(&mut servers.s5cmd(server, "mb s3://bench")).status == 0
-            });
-        }
-        servers
+        let minio = Minio::start(&ramet, "bench", &id, &secret);
+        ramet.ok("create bench");
+        Self { endpoints: [endpoint, format!("http://{}", minio.address)], minio, ramet }
     }
 
     fn s5cmd(&self, server: usize, arguments: &str) -> Command {
-        let mut command = self.ramet.program("s5cmd");
-        command.env("AWS_ACCESS_KEY_ID", &self.id).env("AWS_SECRET_ACCESS_KEY", &self.secret);
-        command
-            .env("AWS_REGION", "us-east-1")
-            .env("AWS_EC2_METADATA_DISABLED", "true")
-            .env_remove("AWS_PROFILE");
-        command
-            .args(["--log", "error", "--endpoint-url", &self.endpoints[server]])
-            .args(arguments.split(' '));
-        command
+        self.minio.s5cmd(&self.ramet, &self.endpoints[server], arguments)
     }
 
     /// Fills the local folder `name` with random files.
@@ -97,15 +62,8 @@ impl Servers {
 
     fn report_memory(&self, report: &mut Report, what: &str) {
         let [ours, theirs] =
-            [self.ramet.pid(), self.minio.id()].map(|pid| Figure::bytes(peak_memory_of(pid)));
+            [self.ramet.pid(), self.minio.pid()].map(|pid| Figure::bytes(peak_memory_of(pid)));
         report.row(what, ours, "MinIO", theirs, Target::AtMost(Figure::bytes(256 << 20)));
-    }
-}
-
-impl Drop for Servers {
-    fn drop(&mut self) {
-        let _ = self.minio.kill();
-        let _ = self.minio.wait();
     }
 }
 
@@ -143,7 +101,7 @@ pub fn memory(report: &mut Report) {
             "-H",
             "x-amz-content-sha256: UNSIGNED-PAYLOAD",
             "--user",
-            &format!("{}:{}", servers.id, servers.secret),
+            &servers.minio.key.join(":"),
         ]);
         let mut curl =
             curl.arg(format!("{endpoint}/bench/huge")).stdin(Stdio::piped()).spawn().unwrap();

@@ -1,0 +1,205 @@
+//! `remote`, `sync`, `takeover` and `host`.
+
+use std::io::{self, IsTerminal, Write};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
+
+use clap::{Args, Subcommand};
+
+use super::Context;
+use super::create::progress_bar;
+use super::daemon::line;
+use crate::address::Address;
+use crate::api::remote::{HostView, PublicationView, RemoteView, SyncRequest, TakenOver};
+use crate::bucket::AccessFlags;
+use crate::client::escape;
+use crate::daemon::remote::RemoteSettings;
+use crate::error::Result;
+use crate::output::{self, Table};
+use crate::units;
+
+const PROGRESS_PERIOD: Duration = Duration::from_millis(200);
+/// A line of `status` names at most this many refs.
+const MAX_NAMED_REFS: usize = 5;
+
+#[derive(Args)]
+pub struct Remote {
+    #[command(subcommand)]
+    command: RemoteCommand,
+}
+
+#[derive(Subcommand)]
+enum RemoteCommand {
+    /// Publish every volume to a bucket, and attach the volumes that it holds
+    Set {
+        /// s3://BUCKET/PREFIX, gs://BUCKET/PREFIX, az://CONTAINER/PREFIX or file:///DIR
+        url: String,
+        #[command(flatten)]
+        access: AccessFlags,
+        /// The most that published data may take on the local disk [default: until the disk runs short]
+        #[arg(long, value_name = "SIZE", value_parser = units::parse_size)]
+        cache: Option<u64>,
+    },
+    /// Describe the remote, and how far each volume is published
+    Show,
+}
+
+impl Remote {
+    pub fn run(self, context: &Context) -> Result<()> {
+        let view: RemoteView = match self.command {
+            RemoteCommand::Show => context.client.get("/v1/remote")?,
+            RemoteCommand::Set { url, access, cache } => {
+                let settings = RemoteSettings { access: access.gather(&url)?, cache_bytes: cache };
+                context.client.call("PUT", "/v1/remote", &settings)?
+            }
+        };
+        context.print(&view, |out| describe(out, &view))
+    }
+}
+
+/// The remote's lines of `status`.
+pub fn describe(out: &mut dyn Write, view: &RemoteView) -> io::Result<()> {
+    let endpoint = view.endpoint.as_ref().map(|url| format!(" at {url}")).unwrap_or_default();
+    let limit = view.cache_bytes.map(|bytes| format!(", cache of {}", units::size(bytes)));
+    let (fetched, limit) = (units::size(view.fetched_bytes), limit.unwrap_or_default());
+    line(
+        out,
+        "remote",
+        &format!("{}{endpoint} (host {}, {fetched} fetched{limit})", view.url, view.host),
+    )?;
+    for volume in &view.volumes {
+        line(out, "", &summary(volume))?;
+        if let Some(problem) = &volume.problem {
+            line(out, "", &format!("  {problem}"))?;
+            problem.hint.iter().try_for_each(|hint| line(out, "", &format!("  hint: {hint}")))?;
+        }
+        volume.notices.iter().try_for_each(|notice| line(out, "", &format!("  {notice}")))?;
+    }
+    Ok(())
+}
+
+fn summary(volume: &PublicationView) -> String {
+    let (named, others) = volume.unpublished.split_at(volume.unpublished.len().min(MAX_NAMED_REFS));
+    let mut state = match (named, others.len()) {
+        ([], _) => "published".to_owned(),
+        (named, 0) => format!("{} not yet published", named.join(", ")),
+        (named, more) => format!("{} and {more} more not yet published", named.join(", ")),
+    };
+    if volume.upload_bytes > 0 {
+        state += &format!(
+            ", {} of {} sent",
+            units::size(volume.sent_bytes),
+            units::size(volume.upload_bytes)
+        );
+    }
+    format!("{}: {state}; {} in the bucket", volume.name, units::size(volume.stored_bytes))
+}
+
+#[derive(Args)]
+pub struct Sync {
+    /// Only this volume
+    volume: Option<Address>,
+}
+
+impl Sync {
+    pub fn run(self, context: &Context) -> Result<()> {
+        let request = SyncRequest { volume: self.volume.map(|address| address.volume) };
+        let (running, ended) = mpsc::channel::<()>();
+        let volumes: Vec<PublicationView> = std::thread::scope(|scope| {
+            if io::stderr().is_terminal() {
+                scope.spawn(move || show_progress(context, &ended));
+            }
+            let _running = running;
+            context.client.post("/v1/sync", &request)
+        })?;
+        volumes.iter().flat_map(|volume| &volume.notices).for_each(output::warn);
+        context.print(&volumes, |out| {
+            volumes.iter().try_for_each(|volume| writeln!(out, "{}", summary(volume)))
+        })
+    }
+}
+
+fn show_progress(context: &Context, ended: &mpsc::Receiver<()>) {
+    let mut bar = None;
+    while ended.recv_timeout(PROGRESS_PERIOD) == Err(RecvTimeoutError::Timeout) {
+        let Ok(view) = context.client.without_start().get::<RemoteView>("/v1/remote") else {
+            return;
+        };
+        if let total @ 1.. = view.volumes.iter().map(|volume| volume.upload_bytes).sum() {
+            let bar = bar.get_or_insert_with(|| progress_bar(Some(total)));
+            bar.set_length(total);
+            bar.set_position(view.volumes.iter().map(|volume| volume.sent_bytes).sum());
+        }
+    }
+}
+
+#[derive(Args)]
+pub struct Takeover {
+    /// What its host has not published stays there, as a new branch
+    #[arg(value_name = "VOLUME/BRANCH")]
+    address: Address,
+}
+
+impl Takeover {
+    pub fn run(self, context: &Context) -> Result<()> {
+        self.address.require_ref("takeover")?;
+        let taken: TakenOver = context.client.post(&self.address.ref_url("/takeover"), &())?;
+        context.print(&taken, |out| match (&taken.from, &taken.as_of) {
+            (Some(host), Some(time)) => {
+                writeln!(
+                    out,
+                    "took {} from host {host}, as published {}",
+                    self.address,
+                    units::relative(time)
+                )
+            }
+            _ => writeln!(out, "{} already belongs to this host", self.address),
+        })
+    }
+}
+
+#[derive(Args)]
+pub struct Host {
+    #[command(subcommand)]
+    command: HostCommand,
+}
+
+#[derive(Subcommand)]
+enum HostCommand {
+    /// List the hosts that share the remote
+    List,
+    /// Remove a host that will never come back, and make its refs this host's
+    Forget {
+        /// As `host list` shows it
+        id: String,
+    },
+}
+
+impl Host {
+    pub fn run(self, context: &Context) -> Result<()> {
+        if let HostCommand::Forget { id } = self.command {
+            let host: HostView = context.client.delete(&format!("/v1/hosts/{}", escape(id)))?;
+            let refs = units::count(host.refs, "ref", "refs");
+            return context
+                .print(&host, |out| writeln!(out, "forgot host {}, and took its {refs}", host.id));
+        }
+        let hosts: Vec<HostView> = context.client.get("/v1/hosts")?;
+        context.print(&hosts, |out| {
+            let mut table = Table::new(&["HOST", "NAME", ">REFS", "PUBLISHED", ">HOLDS BACK"]);
+            for host in &hosts {
+                table.row([
+                    host.id.clone(),
+                    format!("{}{}", host.name, if host.this { " (this one)" } else { "" }),
+                    host.refs.to_string(),
+                    units::relative(&host.last_published),
+                    if host.withheld_bytes > 0 {
+                        units::size(host.withheld_bytes)
+                    } else {
+                        String::new()
+                    },
+                ]);
+            }
+            write!(out, "{table}")
+        })
+    }
+}

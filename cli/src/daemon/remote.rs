@@ -1,0 +1,131 @@
+//! The daemon's remote: connecting it, now and at each start, and the thread that publishes.
+
+use std::path::Path;
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use ramet_fs::Workspaces;
+use ramet_store::remote::{Options, Worker, probe};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::Daemon;
+use super::settings::SettingsFile;
+use crate::bucket::{Access, Objects};
+use crate::error::{Doing, Error, Result};
+
+/// How long a daemon that stops goes on publishing.
+const FAREWELL: Duration = Duration::from_secs(10);
+const MIN_CACHE_BYTES: u64 = 16 << 20;
+
+/// A store's remote. It is saved in the store, credentials and all.
+#[derive(Clone, Deserialize, PartialEq, Serialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct RemoteSettings {
+    pub access: Access,
+    /// The most that published data may take on the local disk.
+    #[serde(default)]
+    pub cache_bytes: Option<u64>,
+}
+
+#[derive(Default)]
+pub struct Publisher {
+    /// Locked while the remote is being set.
+    worker: Mutex<Option<Worker>>,
+}
+
+fn connect(workspaces: &Arc<Workspaces>, objects: Objects, cache_bytes: Option<u64>) -> Result<()> {
+    let host_name = rustix::system::uname().nodename().to_string_lossy().into_owned();
+    Ok(workspaces
+        .connect(Arc::new(objects), Options { host_name, cache_bytes, ..Options::default() })?)
+}
+
+impl Publisher {
+    /// Comes before all that opens a volume, since recovery may read from the bucket. It makes no request itself.
+    pub fn start(workspaces: &Arc<Workspaces>, settings: &SettingsFile) -> Result<Self> {
+        let Some(saved) = settings.get().remote else { return Ok(Self::default()) };
+        connect(workspaces, Objects::open_or_failing(&saved.access), saved.cache_bytes)?;
+        Ok(Self { worker: Mutex::new(Some(workspaces.store().start_remote()?)) })
+    }
+
+    /// Publishes what is left, if that is quick. The next start does the rest.
+    pub fn close(&self, workspaces: &Workspaces) {
+        if self.worker.lock().take().is_none() {
+            return;
+        }
+        let (volumes, (sender, receiver)) = (workspaces.store().open_volumes(), mpsc::channel());
+        std::thread::spawn(move || {
+            let waiting =
+                volumes.iter().filter(|volume| !volume.publication().unpublished_refs.is_empty());
+            sender.send(waiting.filter(|volume| volume.publish().is_err()).count())
+        });
+        if receiver.recv_timeout(FAREWELL) != Ok(0) {
+            tracing::warn!("not everything is published; the next start goes on with it");
+        }
+    }
+}
+
+impl Daemon {
+    /// Makes a bucket the store's remote, or gives the present one new credentials and limits.
+    pub fn set_remote(&self, remote: RemoteSettings) -> Result<()> {
+        let (mut worker, url) = (self.publisher.worker.lock(), remote.access.url.clone());
+        if let Some(old) = self.settings.get().remote.filter(|old| old.access.url != url) {
+            return Err(Error::new(
+                "refused",
+                format!(
+                    "the store's remote is {}, which may hold the only copy of its data",
+                    old.access.url
+                ),
+            )
+            .hint(
+                "to move, copy the objects to the new bucket, and attach a new --store to that",
+            ));
+        }
+        if remote.cache_bytes.is_some_and(|bytes| bytes < MIN_CACHE_BYTES) {
+            return Err(Error::misuse("the cache is too small").hint("give it 16M or more"));
+        }
+        if let Some(directory) = remote.access.directory().filter(|path| path.is_absolute()) {
+            self.check_outside(directory)?;
+            std::fs::create_dir_all(directory)
+                .doing(format_args!("make {}", directory.display()))?;
+        }
+        let (objects, cache_bytes) = (Objects::open(&remote.access)?, remote.cache_bytes);
+        probe(&objects).map_err(Error::from).doing(format_args!("use {url}")).map_err(|error| {
+            match error.code.as_str() {
+                "remote" => error.hint("check the endpoint, the region and the credentials, and that the bucket exists"),
+                _ => error,
+            }
+        })?;
+        self.settings.update(|settings| settings.remote = Some(remote))?;
+        connect(&self.workspaces, objects, cache_bytes)?;
+        let store = self.workspaces.store();
+        let discovered = store.remote().map_or(Ok(()), |remote| remote.discover());
+        if worker.is_none() {
+            *worker = Some(store.start_remote()?);
+        }
+        discovered.doing("attach every volume of the remote, which is set all the same")
+    }
+
+    /// Refuses a directory that the daemon serves or owns.
+    pub fn check_outside(&self, directory: &Path) -> Result<()> {
+        let mut ours = self
+            .mounts
+            .list()
+            .into_iter()
+            .map(|mount| mount.path)
+            .chain([self.dir.path().to_owned()]);
+        match ours.find(|path| directory.starts_with(path)) {
+            None => Ok(()),
+            Some(path) => Err(Error::new(
+                "refused",
+                format!(
+                    "{} is inside {}, which is Ramet's own",
+                    directory.display(),
+                    path.display()
+                ),
+            )
+            .hint("choose a directory on another disk")),
+        }
+    }
+}

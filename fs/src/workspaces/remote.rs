@@ -1,0 +1,52 @@
+//! Keeps views in step with what other hosts publish.
+
+use std::sync::{Arc, Weak};
+
+use ramet_store::remote::{Bucket, Options, Watcher};
+use ramet_store::{Ref, RefId, RefInfo, Volume};
+
+use crate::{Files, Result, Workspaces};
+
+impl Workspaces {
+    /// Gives the store its bucket; see [`ramet_store::Store::connect`].
+    pub fn connect(self: &Arc<Self>, bucket: Arc<dyn Bucket>, options: Options) -> Result<()> {
+        self.store.connect(bucket, options, Box::new(Views(Arc::downgrade(self))))?;
+        Ok(())
+    }
+}
+
+struct Views(Weak<Workspaces>);
+
+impl Watcher for Views {
+    /// A claim cannot stop this, as it does a rollback: the other host has already moved on.
+    fn replace(
+        &self,
+        reference: &Ref,
+        swap: &mut dyn FnMut() -> ramet_store::Result<()>,
+    ) -> ramet_store::Result<()> {
+        let Some(workspaces) = self.0.upgrade() else { return swap() };
+        // Not `files_of`, whose first use of a branch may write to it.
+        let key = (reference.volume().id(), reference.id());
+        let first_use = || Files::new(reference.clone());
+        let files = workspaces.files.lock().entry(key).or_insert_with(first_use).clone();
+        let (mut holds, old) = (files.holds().lock(), files.tree());
+        let result = swap();
+        if let (Ok(old), Ok(new)) = (old, files.tree()) {
+            holds.void_changed(&old, &new);
+        }
+        result
+    }
+
+    fn refs_changed(&self, volume: &Volume, replaced: &[RefId], removed: &[RefInfo]) {
+        let Some(workspaces) = self.0.upgrade() else { return };
+        workspaces.used(volume, replaced.iter().copied()).iter().for_each(Files::settle);
+        workspaces.forget(volume, removed);
+    }
+
+    fn volumes_changed(&self, removed: Option<&Volume>) {
+        let Some(workspaces) = self.0.upgrade() else { return };
+        let name = removed.map(Volume::name);
+        workspaces.retire(&name.map(|name| workspaces.used_in(name)).unwrap_or_default());
+        workspaces.announce(None, name.as_slice());
+    }
+}

@@ -1,0 +1,264 @@
+//! The bounded cache of bytes fetched from packs: one file for each chunk.
+//!
+//! - A file's name says all there is to know of it, so the directory is the only index, and any of
+//!   it may be deleted at any time.
+//! - Nothing is synced or trusted. Readers check what they get, and have a bad pack forgotten.
+//! - A chunk is fetched by one thread at a time; the others wait for it.
+
+use std::collections::HashSet;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use lru::LruCache;
+use parking_lot::{Condvar, Mutex};
+
+use super::Link;
+use super::bucket::pack_key;
+use super::pack::PackId;
+use crate::codec::len32;
+use crate::host::Disk;
+use crate::{BLOCK_BYTES, Error, Result, VolumeId};
+
+/// A pack, as far as the cache must know it.
+#[derive(Clone, Copy)]
+pub(super) struct Object {
+    pub volume: VolumeId,
+    pub pack: PackId,
+    pub size: u32,
+    pub frames_end: u32,
+}
+
+/// A pack's frames are cut into chunks of one size, and its index is one more.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct Chunk {
+    pub pack: PackId,
+    pub start: u32,
+    pub end: u32,
+}
+
+impl Object {
+    pub fn chunk_at(self, offset: u32, chunk_bytes: u32) -> Chunk {
+        let start = offset / chunk_bytes * chunk_bytes;
+        match offset < self.frames_end {
+            true => Chunk {
+                pack: self.pack,
+                start,
+                end: start.saturating_add(chunk_bytes).min(self.frames_end),
+            },
+            false => self.index(),
+        }
+    }
+
+    fn index(self) -> Chunk {
+        Chunk { pack: self.pack, start: self.frames_end, end: self.size }
+    }
+}
+
+impl Chunk {
+    fn disk_bytes(self) -> u64 {
+        u64::from(self.end - self.start).next_multiple_of(BLOCK_BYTES as u64)
+    }
+
+    fn file_name(self) -> String {
+        format!("{}.{}.{}", self.pack, self.start, self.end)
+    }
+
+    fn parse(name: &str) -> Option<Self> {
+        let (pack, range) = name.split_once('.')?;
+        let (start, end) = range.split_once('.')?;
+        let (start, end) = (start.parse().ok()?, end.parse().ok()?);
+        (start < end).then_some(Self { pack: PackId::parse(pack)?, start, end })
+    }
+}
+
+struct Contents {
+    chunks: LruCache<Chunk, ()>,
+    fetching: HashSet<Chunk>,
+    held_bytes: u64,
+    limit_bytes: u64,
+}
+
+pub(super) struct Cache {
+    disk: Arc<dyn Disk>,
+    directory: PathBuf,
+    contents: Mutex<Contents>,
+    fetched: Condvar,
+}
+
+impl Cache {
+    pub fn open(disk: Arc<dyn Disk>, directory: PathBuf) -> Result<Self> {
+        disk.create_dir(&directory)?;
+        let mut chunks = LruCache::unbounded();
+        for chunk in disk.list(&directory)?.iter().filter_map(|name| Chunk::parse(name)) {
+            chunks.put(chunk, ());
+        }
+        let held_bytes = chunks.iter().map(|(chunk, ())| chunk.disk_bytes()).sum();
+        let contents = Contents { chunks, fetching: HashSet::new(), held_bytes, limit_bytes: 0 };
+        Ok(Self { disk, directory, contents: Mutex::new(contents), fetched: Condvar::new() })
+    }
+
+    pub fn held_bytes(&self) -> u64 {
+        self.contents.lock().held_bytes
+    }
+
+    pub fn limit_bytes(&self) -> u64 {
+        self.contents.lock().limit_bytes
+    }
+
+    pub fn set_limit(&self, bytes: u64) {
+        self.contents.lock().limit_bytes = bytes;
+        self.shrink_to(bytes);
+    }
+
+    /// Removes the chunks that were used longest ago.
+    pub fn shrink_to(&self, bytes: u64) {
+        loop {
+            let contents = self.contents.lock();
+            let oldest = contents.chunks.peek_lru().filter(|_| contents.held_bytes > bytes);
+            let Some(oldest) = oldest.map(|(chunk, ())| *chunk) else { return };
+            drop(contents);
+            self.remove(oldest);
+        }
+    }
+
+    /// Removes all of a pack; false if there was nothing.
+    pub fn forget(&self, object: Object) -> bool {
+        self.forget_packs(&[object.pack].into())
+    }
+
+    pub fn forget_packs(&self, packs: &HashSet<PackId>) -> bool {
+        let contents = self.contents.lock();
+        let all = contents.chunks.iter().map(|(chunk, ())| *chunk);
+        let chunks: Vec<Chunk> = all.filter(|chunk| packs.contains(&chunk.pack)).collect();
+        drop(contents);
+        chunks.iter().for_each(|chunk| self.remove(*chunk));
+        !chunks.is_empty()
+    }
+
+    fn remove(&self, chunk: Chunk) {
+        // A file that stays is found, and counted, at the next start.
+        let _ = self.disk.remove(&self.directory.join(chunk.file_name()));
+        let mut contents = self.contents.lock();
+        if contents.chunks.pop(&chunk).is_some() {
+            contents.held_bytes -= chunk.disk_bytes();
+        }
+    }
+
+    pub fn keep_index(&self, object: Object, bytes: &[u8]) {
+        self.keep(object.index(), bytes);
+    }
+
+    fn keep(&self, chunk: Chunk, bytes: &[u8]) {
+        let file = self.disk.create(&self.directory.join(chunk.file_name()));
+        if file.and_then(|file| file.write_at(0, bytes)).is_err() {
+            // The reader has its bytes all the same. The directory may have been deleted.
+            let _ = self.disk.create_dir(&self.directory);
+            return self.remove(chunk);
+        }
+        let mut contents = self.contents.lock();
+        if contents.chunks.put(chunk, ()).is_none() {
+            contents.held_bytes += chunk.disk_bytes();
+        }
+        let limit_bytes = contents.limit_bytes;
+        drop(contents);
+        self.shrink_to(limit_bytes);
+    }
+
+    /// Reads from a chunk, once any fetch of it has ended; false if it is not there.
+    fn read(&self, chunk: Chunk, offset: u32, out: &mut [u8]) -> bool {
+        let mut contents = self.contents.lock();
+        self.fetched.wait_while(&mut contents, |contents| contents.fetching.contains(&chunk));
+        if contents.chunks.get(&chunk).is_none() {
+            return false;
+        }
+        drop(contents);
+        let file = self.disk.open(&self.directory.join(chunk.file_name()));
+        let read = file.and_then(|file| file.read_at((offset - chunk.start).into(), out));
+        read.inspect_err(|_| self.remove(chunk)).is_ok()
+    }
+
+    /// Those of `chunks` that are neither here nor on their way.
+    pub fn lacking<T>(&self, mut chunks: Vec<(T, Chunk)>) -> Vec<(T, Chunk)> {
+        let contents = self.contents.lock();
+        chunks.retain(|(_, chunk)| contents.lacks(chunk));
+        chunks
+    }
+
+    /// Takes the right to fetch the first of `chunks`, and those in a row after it that are lacking.
+    pub fn claim(&self, chunks: impl IntoIterator<Item = Chunk>) -> Vec<Chunk> {
+        let mut contents = self.contents.lock();
+        let claimed: Vec<_> =
+            chunks.into_iter().take_while(|chunk| contents.lacks(chunk)).collect();
+        contents.fetching.extend(&claimed);
+        claimed
+    }
+
+    pub fn release(&self, chunks: &[Chunk]) {
+        let mut contents = self.contents.lock();
+        chunks.iter().for_each(|chunk| _ = contents.fetching.remove(chunk));
+        self.fetched.notify_all();
+    }
+}
+
+impl Contents {
+    fn lacks(&self, chunk: &Chunk) -> bool {
+        !self.chunks.contains(chunk) && !self.fetching.contains(chunk)
+    }
+}
+
+impl Link {
+    /// Reads a part of a pack, unverified. Chunks that are lacking in a row take one request.
+    pub(super) fn read_object(
+        &self,
+        object: Object,
+        mut offset: u32,
+        mut out: &mut [u8],
+    ) -> Result<()> {
+        let chunk_bytes = self.options().chunk_bytes;
+        let end = offset.checked_add(len32(out.len())).filter(|end| *end <= object.size);
+        let end = end.ok_or_else(|| Error::damaged("a pack is cut short"))?;
+        let chunk_at = |offset| object.chunk_at(offset, chunk_bytes);
+        while offset < end {
+            let first = chunk_at(offset);
+            let mut len = (first.end.min(end) - offset) as usize;
+            if !self.cache.read(first, offset, &mut out[..len]) {
+                let following = |chunk: &Chunk| (chunk.end < end).then(|| chunk_at(chunk.end));
+                let mut claimed = self.cache.claim(std::iter::successors(Some(first), following));
+                // Roots are written last, so whoever opens a pack is likely to want its end.
+                if claimed == [object.index()] && first.start > 0 {
+                    claimed.splice(..0, self.cache.claim([chunk_at(first.start - 1)]));
+                }
+                let Some(start) = claimed.first().map(|chunk| chunk.start) else { continue };
+                let bytes = self.fetch(object, &claimed)?;
+                let bytes = &bytes[(offset - start) as usize..];
+                len = bytes.len().min(out.len());
+                out[..len].copy_from_slice(&bytes[..len]);
+            }
+            offset += len32(len);
+            out = &mut out[len..];
+        }
+        Ok(())
+    }
+
+    /// Fetches claimed chunks that lie in a row, and releases them.
+    pub(super) fn fetch(&self, object: Object, chunks: &[Chunk]) -> Result<Vec<u8>> {
+        let (Some(first), Some(last)) = (chunks.first(), chunks.last()) else {
+            return Ok(Vec::new());
+        };
+        let key = pack_key(object.volume, object.pack);
+        let fetched = self.get(&key, Some(first.start.into()..last.end.into())).and_then(|bytes| {
+            let whole = bytes.filter(|bytes| bytes.len() == (last.end - first.start) as usize);
+            whole.ok_or_else(|| {
+                Error::damaged(format!("{key} is missing from the bucket, or cut short"))
+            })
+        });
+        if let Ok(bytes) = &fetched {
+            for chunk in chunks {
+                let part = (chunk.start - first.start) as usize..(chunk.end - first.start) as usize;
+                self.cache.keep(*chunk, &bytes[part]);
+            }
+        }
+        self.cache.release(chunks);
+        fetched
+    }
+}

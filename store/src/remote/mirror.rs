@@ -1,0 +1,197 @@
+//! What a volume knows of itself in the bucket, and reading from there.
+//!
+//! The state is saved in the volume's directory before anything relies on it, so recovery can find
+//! every node that it needs without reading a manifest.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use parking_lot::{Mutex, RwLock};
+
+use super::Link;
+use super::pack::{Index, Pack};
+use super::session::Memory;
+use super::state::State;
+use super::status::Progress;
+use crate::address::Address;
+use crate::codec::{Reader, Writer, len32, seal, unseal};
+use crate::gc::ranges::{Live, subtract};
+use crate::host::publish;
+use crate::store::Shared;
+use crate::{Error, Result, VolumeId};
+
+const FILE_NAME: &str = "remote";
+
+pub(crate) struct Mirror {
+    shared: Arc<Shared>,
+    directory: PathBuf,
+    volume: VolumeId,
+    state: RwLock<Arc<State>>,
+    /// Segments with a lower number keep nothing here that a live pack holds.
+    pub(super) evicted_below: AtomicU32,
+    /// Held for the whole of a session. Taken before any lock of the volume.
+    pub(super) memory: Mutex<Memory>,
+    pub(super) progress: Progress,
+}
+
+impl Mirror {
+    pub fn open(shared: &Arc<Shared>, directory: &Path, volume: VolumeId) -> Result<Self> {
+        let (mut state, mut memory, mut evicted_below) = (State::default(), Memory::default(), 0);
+        match shared.host.disk.open(&directory.join(FILE_NAME)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+            file => {
+                let file = file?;
+                // A killed daemon may have left the name in the kernel's cache alone.
+                shared.host.disk.sync_dir(directory)?;
+                let mut sealed = vec![0; usize::try_from(file.size()?).unwrap_or(0)];
+                file.read_at(0, &mut sealed)?;
+                match unseal(&sealed) {
+                    Some(content) => {
+                        let mut input = Reader::new(content, "a volume's record of its remote");
+                        (memory.token, evicted_below) = (input.option(Reader::u64)?, input.u32()?);
+                        state = State::decode(volume, input.rest())?;
+                    }
+                    // The bucket has all that the file had, but for the token.
+                    None => memory.has_lost_token = true,
+                }
+            }
+        }
+        Ok(Self {
+            shared: shared.clone(),
+            directory: directory.into(),
+            volume,
+            state: RwLock::new(Arc::new(state)),
+            evicted_below: AtomicU32::new(evicted_below),
+            memory: Mutex::new(memory),
+            progress: Progress::default(),
+        })
+    }
+
+    pub(super) fn link(&self) -> Result<&Arc<Link>> {
+        self.shared.link.get().ok_or_else(|| {
+            Error::refused("the store has no remote", "`ramet remote set URL` gives it one")
+        })
+    }
+
+    pub(super) fn state(&self) -> Arc<State> {
+        self.state.read().clone()
+    }
+
+    /// Makes a state durable, with the token of a manifest that may follow it, and then current.
+    pub(super) fn save(&self, state: &Arc<State>, token: Option<u64>) -> Result<()> {
+        let mut content = Vec::new();
+        content.option(token, Writer::u64).u32(self.evicted_below.load(Ordering::Relaxed));
+        content.raw(&state.encode(self.volume));
+        let (content, disk) = (seal(content), &*self.shared.host.disk);
+        // Publishing is the way out of a full disk.
+        self.shared.ballast.spend_on(|| {
+            publish(disk, &self.directory, FILE_NAME, |file| Ok(file.write_at(0, &content)?))
+        })?;
+        *self.state.write() = state.clone();
+        Ok(())
+    }
+
+    /// Whether any pack spans an address. It makes no request.
+    pub fn may_hold(&self, address: Address) -> bool {
+        self.state.read().packs_of(address.segment).iter().any(|pack| pack.spans(address))
+    }
+
+    pub(super) fn index(&self, pack: &Pack) -> Result<Arc<Index>> {
+        self.link()?.open_pack(self.volume, pack)
+    }
+
+    /// Whether the live packs of `state` hold all of a range.
+    pub(super) fn holds(&self, state: &State, mut address: Address, len: u32) -> Result<bool> {
+        let end = address.plus(len);
+        'runs: while address < end {
+            for pack in state.packs_of(address.segment) {
+                if pack.condemned.is_none()
+                    && pack.spans(address)
+                    && let Some(run) = self.index(pack)?.run_at(address)
+                {
+                    address = address.plus(run);
+                    continue 'runs;
+                }
+            }
+            return Ok(false);
+        }
+        Ok(true)
+    }
+
+    /// Takes out of `wanted` all that the live packs of `state` hold.
+    pub(super) fn subtract_held(&self, state: &State, wanted: &mut Live) -> Result<()> {
+        for segment in wanted.keys().copied().collect::<Vec<_>>() {
+            for pack in state.packs_of(segment).iter().filter(|pack| pack.condemned.is_none()) {
+                let span = &pack.spans[&segment];
+                if wanted.get(&segment).is_some_and(|ranges| ranges.overlaps(span)) {
+                    subtract(wanted, &self.index(pack)?.held);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Reads bytes that pass `check`. If they do not, they are fetched once more.
+    pub fn read(
+        &self,
+        address: Address,
+        out: &mut [u8],
+        check: &dyn Fn(&[u8]) -> Result<()>,
+    ) -> Result<()> {
+        let (link, mut used) = (self.link()?, Vec::new());
+        match self.read_runs(address, out, &mut used).and_then(|()| check(out)) {
+            // The cache may be damaged, or gc may have moved the bytes just now.
+            Err(Error::Damaged(_)) => {
+                link.cache.forget_packs(&used.drain(..).map(|pack| pack.id).collect());
+                self.read_runs(address, out, &mut used).and_then(|()| check(out))
+            }
+            result => result,
+        }
+    }
+
+    fn read_runs(
+        &self,
+        mut address: Address,
+        mut out: &mut [u8],
+        used: &mut Vec<Arc<Pack>>,
+    ) -> Result<()> {
+        let state = self.state();
+        while !out.is_empty() {
+            let mut outcome = Err(Error::damaged(format!("nothing is stored at {address}")));
+            for pack in state.packs_of(address.segment).iter().filter(|pack| pack.spans(address)) {
+                used.push(pack.clone());
+                match self.read_run(&state, pack, address, out) {
+                    Ok(0) => {}
+                    Err(error @ Error::Damaged(_)) => outcome = Err(error),
+                    result => {
+                        outcome = result;
+                        break;
+                    }
+                }
+            }
+            let len = outcome?;
+            (address, out) = (address.plus(len32(len)), &mut out[len..]);
+        }
+        Ok(())
+    }
+
+    /// Reads as much as one pack holds from `address` on.
+    fn read_run(
+        &self,
+        state: &State,
+        pack: &Pack,
+        address: Address,
+        out: &mut [u8],
+    ) -> Result<usize> {
+        let index = self.index(pack)?;
+        let Some(run) = index.run_at(address) else { return Ok(0) };
+        if let Some(Ok(offset)) = index.container.file_offset(address).map(u32::try_from) {
+            self.link()?.read_ahead(self.volume, state, pack, offset);
+        }
+        let len = out.len().min(run as usize);
+        index.container.read(address, &mut out[..len])?;
+        Ok(len)
+    }
+}

@@ -1,0 +1,194 @@
+//! A session: one thread's turn at a volume's manifests.
+//!
+//! - Each state that a session learns of is saved, and then followed by the table of refs, before
+//!   anything is planned on it.
+//! - A host that finds itself forgotten, or finds a manifest in its name that it did not write,
+//!   takes no further state and writes none.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use parking_lot::MutexGuard;
+
+use super::bucket::marker_key;
+use super::chain::{ATTEMPTS, Chain, contended};
+use super::state::{Change, State};
+use super::{Link, Mirror};
+use crate::{Error, Result, Volume};
+
+/// What lasts from one session to the next.
+#[derive(Default)]
+pub(super) struct Memory {
+    /// Of a manifest that may follow the saved state.
+    pub token: Option<u64>,
+    pub has_lost_token: bool,
+    /// The state that the table of refs is known to reflect.
+    pub followed: Option<Arc<State>>,
+    /// The length of the log and the state after the last whole round.
+    pub settled_at: Option<(u64, u64)>,
+    /// The state at the last eviction.
+    pub evicted_at: u64,
+    /// The last state read shows that this copy of the volume cannot go on.
+    pub is_cut_off: bool,
+    /// The number of the last round that succeeded.
+    finished_round: u64,
+}
+
+pub(super) struct Session<'a> {
+    pub volume: &'a Arc<Volume>,
+    pub mirror: &'a Mirror,
+    pub link: &'a Arc<Link>,
+    pub memory: MutexGuard<'a, Memory>,
+    is_deleting: bool,
+}
+
+impl Volume {
+    /// Returns once all earlier changes are in the bucket. Callers that overlap share one upload.
+    /// It must not be called with a lock of a ref.
+    pub fn publish(self: &Arc<Self>) -> Result<()> {
+        let earlier = self.nodes.log.mirror.progress.rounds.load(Ordering::SeqCst);
+        let mut session = Session::begin(self)?;
+        match session.memory.finished_round > earlier {
+            true => Ok(()),
+            false => session.reporting(Session::round),
+        }
+    }
+
+    /// Takes in all that other hosts have published, and then publishes.
+    pub fn exchange(self: &Arc<Self>) -> Result<()> {
+        Session::begin(self)?.reporting(|session| session.catch_up().and_then(|()| session.round()))
+    }
+}
+
+impl<'a> Session<'a> {
+    pub fn begin(volume: &'a Arc<Volume>) -> Result<Self> {
+        let session = Self::for_deleting(volume)?;
+        volume.nodes.log.check()?;
+        Ok(Self { is_deleting: false, ..session })
+    }
+
+    /// The volume may be closed already, so its refs are left as they are.
+    pub fn for_deleting(volume: &'a Arc<Volume>) -> Result<Self> {
+        let mirror = &volume.nodes.log.mirror;
+        let (link, memory) = (mirror.link()?, mirror.memory.lock());
+        Ok(Self { volume, mirror, link, memory, is_deleting: true })
+    }
+
+    pub fn chain(&self) -> Chain<'a> {
+        Chain { link: self.link, volume: self.volume.id() }
+    }
+
+    pub fn state(&self) -> Arc<State> {
+        self.mirror.state()
+    }
+
+    /// Runs `work`, and keeps its failure for `status`.
+    pub fn reporting(&mut self, work: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+        let result = work(self);
+        self.mirror.progress.report(self.volume.name(), &result);
+        result
+    }
+
+    pub fn catch_up(&mut self) -> Result<()> {
+        self.install(self.chain().read(self.state())?)
+    }
+
+    /// Does all that this host owes the volume, starting from the state that it knows.
+    pub fn round(&mut self) -> Result<()> {
+        let number = self.mirror.progress.rounds.fetch_add(1, Ordering::SeqCst) + 1;
+        self.install(self.state())?;
+        for _ in 0..ATTEMPTS {
+            let log_bytes = self.volume.log_bytes();
+            if self.state().header.closing && !self.keep_open()? {
+                return Ok(());
+            }
+            self.join()?;
+            self.acknowledge()?;
+            if self.publish()? {
+                self.memory.finished_round = number;
+                self.delete_abandoned()?;
+                let state = self.state();
+                let owes = state.unacknowledged(self.link.host).next().is_some();
+                self.memory.settled_at = (!owes).then_some((log_bytes, state.number));
+                return Ok(());
+            }
+        }
+        Err(contended())
+    }
+
+    /// Writes the first manifest of a volume that was made here.
+    fn join(&mut self) -> Result<()> {
+        if self.state().number > 0 {
+            return Ok(());
+        }
+        self.link.put(&marker_key(self.volume.name(), self.volume.id()), Vec::new())?;
+        let (host, options) = (self.link.host, self.link.options());
+        self.commit(|state| match state.number {
+            0 => Ok(state.joining(host, &options.host_name)),
+            _ => Ok(Vec::new()),
+        })
+    }
+
+    /// Appends what `plan` makes of the newest state, until that lands or it makes nothing.
+    pub fn commit(&mut self, mut plan: impl FnMut(&State) -> Result<Vec<Change>>) -> Result<()> {
+        for attempt in 0..ATTEMPTS {
+            let state = self.state();
+            let changes = plan(&state)?;
+            if changes.is_empty() {
+                return Ok(());
+            }
+            let token = match self.memory.token {
+                Some(token) => token,
+                None => {
+                    let token = self.link.machine.random.next();
+                    self.mirror.save(&state, Some(token))?;
+                    *self.memory.token.insert(token)
+                }
+            };
+            let (next, has_landed) = self.chain().attempt(&state, token, &changes)?;
+            self.install(next)?;
+            if has_landed {
+                return Ok(());
+            }
+            self.link.back_off(attempt);
+        }
+        Err(contended())
+    }
+
+    fn install(&mut self, next: Arc<State>) -> Result<()> {
+        let known = self.state();
+        if next.number != known.number {
+            let checked = self.check_standing(&known, &next);
+            self.memory.is_cut_off = checked.is_err();
+            checked?;
+            self.mirror.save(&next, None)?;
+            (self.memory.token, self.memory.has_lost_token) = (None, false);
+            let gone = known.packs.keys().filter(|id| !next.packs.contains_key(id));
+            let gone: std::collections::HashSet<_> = gone.copied().collect();
+            if !gone.is_empty() {
+                self.link.cache.forget_packs(&gone);
+            }
+        }
+        let followed = self.memory.followed.clone();
+        if !self.is_deleting && followed.as_ref().is_none_or(|state| state.number != next.number) {
+            self.follow(&followed.unwrap_or(known), &next, false)?;
+            self.memory.followed = Some(next);
+        }
+        Ok(())
+    }
+
+    fn check_standing(&self, known: &State, next: &State) -> Result<()> {
+        let (host, name) = (self.link.host, self.volume.name());
+        let token_in = |state: &State| state.members.get(&host).map(|member| member.stamp.token);
+        let why = match token_in(next) {
+            None => format!("another host has had this one forgotten in {name}"),
+            token if [token_in(known), self.memory.token].contains(&token) => return Ok(()),
+            _ if self.memory.has_lost_token => return Ok(()),
+            _ => format!("a copy of this store has published {name}, so this one is out of date"),
+        };
+        let hint = format!(
+            "copy out what you need; `ramet delete {name} --yes` then drops only this copy, and attaches the bucket's"
+        );
+        Err(Error::refused(why, hint))
+    }
+}

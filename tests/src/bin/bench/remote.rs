@@ -1,0 +1,142 @@
+//! The remote: MinIO on loopback, behind a proxy that holds up each request for 20 ms.
+
+use std::time::Duration;
+
+use ramet_tests::{Bucket, Outcome, Ramet};
+
+use crate::measure::{
+    create_tree, file_content, file_path, medians, peak_memory_bytes, peak_memory_of, start, time,
+    write_tree,
+};
+use crate::report::{Figure, Report, Target};
+
+const DELAY: Duration = Duration::from_millis(20);
+
+fn bucket() -> Bucket {
+    let bucket = Bucket::start(Duration::from_secs(3600));
+    bucket.proxy.set_delay(DELAY);
+    bucket
+}
+
+fn host(bucket: &Bucket, arguments: &str) -> Ramet {
+    let ramet = start();
+    bucket.run(&ramet, &format!("remote set s3://team/{arguments}")).ok();
+    ramet
+}
+
+/// Requests that began within one delay of each other cannot have waited for each other.
+fn round_trips(bucket: &Bucket) -> Figure {
+    let mut arrivals = bucket.proxy.take_requests();
+    arrivals.dedup_by(|next, first| next.0 < first.0 + DELAY);
+    Figure::Count(arrivals.len() as f64)
+}
+
+/// The round trips and the time for a new host to attach, fork and read one file.
+fn first_read(bucket: &Bucket, files: usize) -> (Figure, Duration) {
+    let writer = start();
+    create_tree(&writer, "app", files);
+    bucket.run(&writer, &format!("remote set s3://team/{files}")).ok();
+    writer.ok("sync");
+    writer.ok("stop");
+    let reader = start();
+    bucket.proxy.take_requests();
+    let took = time(|| {
+        bucket.run(&reader, &format!("remote set s3://team/{files}")).ok();
+        reader.ok("branch app/main try");
+        let path = reader.path("app/try").join(file_path(files / 2));
+        assert_eq!(std::fs::read_to_string(path).unwrap(), file_content(files / 2));
+    });
+    (round_trips(bucket), took)
+}
+
+pub fn attach(report: &mut Report) {
+    let bucket = bucket();
+    let [small, large] = [1000, 1_000_000].map(|files| first_read(&bucket, files));
+    let (what, peer) = ("attach, fork and read, 1,000,000 files", "the same, 1,000 files");
+    report.row(
+        &format!("round trips to {what}"),
+        large.0,
+        peer,
+        small.0,
+        Target::AtMost(Figure::Count(15.0)),
+    );
+    report.row(&format!("time to {what}"), large.1, peer, small.1, Target::None);
+
+    let ramet = host(&bucket, "small");
+    write_tree(std::fs::File::create(ramet.dir().join("tree.tar")).unwrap(), 10_000);
+    bucket.proxy.take_requests();
+    ramet.sh(
+        ".",
+        "ramet create app; tar -xf tree.tar --no-same-owner -C store.mnt/app/main; ramet sync",
+    );
+    let requests = Figure::Count(bucket.proxy.take_requests().len() as f64);
+    let target = Target::AtMost(Figure::Count(49.0));
+    report.row(
+        "requests to publish 10,000 small files",
+        requests,
+        "an object each",
+        Figure::Count(1e4),
+        target,
+    );
+}
+
+pub fn data(report: &mut Report) {
+    let bucket = bucket();
+    let source = bucket.home.dir().join("big").display().to_string();
+    bucket.home.sh(".", "head -c 512M /dev/urandom > big");
+    bucket.s5cmd("cp big s3://team/big");
+    let write = |ramet: &Ramet, volume: &str| {
+        ramet.ok(format!("create {volume}"));
+        ramet.sh(".", "sync -f .");
+        let script = format!("dd if={source} of=big bs=1M conv=fsync status=none");
+        time(|| ramet.sh(ramet.path(&format!("{volume}/main")), &script))
+    };
+    let [with, without] = medians(3, |contestant, round| {
+        if contestant == 1 {
+            return write(&start(), "app");
+        }
+        let ramet = host(&bucket, &round.to_string());
+        let took = write(&ramet, "app");
+        ramet.ok("sync");
+        took
+    });
+    report.row(
+        "write and fsync 512 MiB, with a remote",
+        with,
+        "with none",
+        without,
+        Target::Ratio(1.25),
+    );
+
+    let [ours, theirs] = medians(3, |contestant, round| {
+        let reader = host(&bucket, &round.to_string());
+        reader.sh(".", "sync -f .");
+        let mut s5cmd = bucket.minio.s5cmd(&reader, &bucket.proxy.endpoint, "cp s3://team/big big");
+        let (took, copy) = match contestant {
+            0 => (
+                time(|| reader.sh(".", "cat store.mnt/app/main/big > /dev/null")),
+                "store.mnt/app/main/big",
+            ),
+            _ => (time(|| Outcome::of(&mut s5cmd).ok()), "big"),
+        };
+        reader.sh(".", &format!("cmp {source} {copy}"));
+        took
+    });
+    report.row(
+        "cold read of 512 MiB on a second host",
+        ours,
+        "s5cmd cp",
+        theirs,
+        Target::Ratio(1.43),
+    );
+
+    let ramet = host(&bucket, "cached --cache 50M");
+    write(&ramet, "app");
+    // Eviction follows within one cycle.
+    ramet.sh(".", "ramet sync; sleep 5");
+    ramet.sh(".", &format!("dd if=store.mnt/app/main/big iflag=nocache count=0 status=none; cmp {source} store.mnt/app/main/big"));
+    let [ours, theirs] =
+        [peak_memory_bytes(&ramet), peak_memory_of(bucket.minio.pid())].map(Figure::bytes);
+    let target = Target::AtMost(Figure::bytes(512 << 20));
+    report.row("peak memory, a volume of ten times its cache", ours, "MinIO", theirs, target);
+}

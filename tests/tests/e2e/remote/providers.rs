@@ -1,0 +1,113 @@
+//! Each kind of bucket, and the ways to name it and to get into it.
+
+use std::net::TcpStream;
+use std::process::Stdio;
+
+use ramet_tests::{Bucket, Outcome, Ramet, eventually, free_address};
+
+use super::{DEADLINE, Directory, outlives_its_host};
+
+#[test]
+fn every_ref_outlives_its_host_in_a_directory() {
+    let remote = Directory::new();
+    outlives_its_host(|ramet| drop(ramet.ok(format!("remote set {}", remote.url()))));
+}
+
+#[test]
+fn every_ref_outlives_its_host_in_minio() {
+    let bucket = Bucket::start(DEADLINE);
+    outlives_its_host(|ramet| drop(bucket.run(ramet, "remote set s3://team/a/prefix").ok()));
+}
+
+#[test]
+fn every_ref_outlives_its_host_in_azurite() {
+    const KEY: &str = "a2V5LWZvci1sb29wYmFjaw==";
+    let (home, address) = (Ramet::unstarted(), free_address());
+    let mut azurite = home.program("azurite-blob");
+    azurite.args([
+        "--silent",
+        "--disableTelemetry",
+        "--skipApiVersionCheck",
+        "--blobHost",
+        "127.0.0.1",
+    ]);
+    azurite.args(["--blobPort", &address.port().to_string(), "--location"]).arg(home.dir());
+    azurite.env("AZURITE_ACCOUNTS", format!("tester:{KEY}")).stdout(Stdio::null());
+    #[allow(clippy::zombie_processes, reason = "the sandbox ends it")]
+    let server = azurite.spawn().expect("azurite is missing: tests/run installs it");
+    home.sandbox().adopt(server.id());
+    eventually("Azurite listens", || TcpStream::connect(address).is_ok());
+    home.sh(
+        ".",
+        &format!(
+            r#"now=$(date -Ru | sed s/+0000/GMT/)
+               signature=$(printf 'PUT\n\n\n\n\n\n\n\n\n\n\n\nx-ms-date:%s\nx-ms-version:2021-08-06\n/tester/tester/team\nrestype:container' "$now" |
+                   openssl dgst -sha256 -hmac "$(base64 -d <<< {KEY})" -binary | base64)
+               curl -fsS --noproxy '*' -X PUT -H 'Content-Length: 0' -H "x-ms-date: $now" -H 'x-ms-version: 2021-08-06' \
+                   -H "Authorization: SharedKey tester:$signature" 'http://{address}/tester/team?restype=container'"#
+        ),
+    );
+    let connection =
+        format!("AccountName=tester;AccountKey={KEY};BlobEndpoint=http://{address}/tester");
+    outlives_its_host(|ramet| {
+        let mut command = ramet.command("remote set az://team/prefix");
+        Outcome::of(command.env_clear().env("AZURE_STORAGE_CONNECTION_STRING", &connection)).ok();
+    });
+}
+
+#[test]
+fn a_remote_that_cannot_work_is_refused_and_not_saved() {
+    let ramet = Ramet::start();
+    // Nothing listens there, and nothing may be asked.
+    let endpoint = format!("http://{}", free_address());
+    for url in ["s3://team", "gs://team", "az://team"] {
+        let mut command = ramet.command(["remote", "set", url, "--endpoint", &endpoint]);
+        Outcome::of(command.env_clear()).says(1, &["no credentials", "--instance-credentials"]);
+    }
+    for url in
+        ["team", "ftp://team", "s3://", "s3://team/a//b", "s3://key:secret@team", "file://here"]
+    {
+        ramet.fails(["remote", "set", url]).says(2, &["s3://BUCKET/PREFIX"]);
+    }
+    for inside in [ramet.path("app/main/x"), ramet.store().join("x")] {
+        ramet.fails(format!("remote set file://{}", inside.display())).says(1, &["Ramet's own"]);
+    }
+    for command in ["remote show", "sync", "host list", "takeover app/main"] {
+        ramet.fails(command).says(1, &["has no remote", "ramet remote set"]);
+    }
+    let remote = Directory::new();
+    ramet.ok(format!("remote set {}", remote.url()));
+    ramet.fails(format!("remote set {}-2", remote.url())).says(1, &["the store's remote is"]);
+}
+
+#[test]
+fn a_profile_gives_the_key_and_no_output_or_object_shows_it() {
+    let (bucket, ramet) = (Bucket::start(DEADLINE), Ramet::start());
+    let (secret, endpoint) = (Bucket::SECRET, &bucket.proxy.endpoint);
+    ramet.sh(
+        ".",
+        &format!(
+            "mkdir .aws
+             printf '[work]\naws_access_key_id = tester\naws_secret_access_key = {secret}\n' > .aws/credentials
+             printf '[wrong]\naws_access_key_id = tester\naws_secret_access_key = not-{secret}\n' >> .aws/credentials
+             printf '[profile %s]\nendpoint_url = {endpoint}\n' work wrong > .aws/config"
+        ),
+    );
+    let set = |profile: &str| {
+        let mut command = ramet.command(["remote", "set", "s3://team", "--profile", profile]);
+        Outcome::of(command.env_clear().env("HOME", ramet.dir()))
+    };
+    set("missing").says(1, &["no AWS profile missing"]);
+    let refused = set("wrong");
+    refused.says(1, &["cannot use s3://team", "credentials"]);
+    let mut shown = refused.stderr + &set("work").ok();
+    ramet.ok("create app");
+    ramet.restart();
+    shown += &(ramet.ok("sync") + &ramet.ok("status") + &ramet.ok("--json status"));
+    shown += &std::fs::read_to_string(ramet.store().join("daemon.log")).unwrap();
+    bucket.s5cmd("cp s3://team/* copy/");
+    shown += &bucket.home.sh("copy", "find . -type f | xargs cat | tr -cd '[:print:]'");
+    assert!(
+        shown.contains("app: published") && shown.contains("RAMETMAN") && !shown.contains(secret)
+    );
+}
