@@ -16,6 +16,7 @@ pub mod fuzz;
 mod gc;
 pub mod host;
 mod log;
+pub mod metrics;
 pub mod names;
 mod record;
 mod refs;

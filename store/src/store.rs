@@ -247,6 +247,11 @@ impl Store {
         }
     }
 
+    /// The state of the cache that all volumes share.
+    pub fn cache_use(&self) -> crate::metrics::CacheUse {
+        self.shared.cache.usage()
+    }
+
     /// The volumes that have been used since the store was opened.
     pub fn open_volumes(&self) -> Vec<Arc<Volume>> {
         self.shared.open_volumes()

@@ -34,6 +34,11 @@ pub fn python_repository(ramet: &Ramet, dir: &std::path::Path) {
     );
 }
 
+/// The root of this repository.
+pub fn repository() -> &'static std::path::Path {
+    std::path::Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
+}
+
 /// Waits until `holds` does, and panics with `what` if it does not within half a minute.
 #[track_caller]
 pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {

@@ -22,13 +22,14 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use axum::body::{Body, Bytes};
-use axum::extract::{FromRequest, Request};
+use axum::extract::{FromRequest, MatchedPath, Request};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use axum::{Json, Router};
 use futures::TryStreamExt;
 use http::StatusCode;
 use http::header::CONTENT_TYPE;
+use ramet_store::metrics::{API_FAILURES, Latency};
 use serde::de::DeserializeOwned;
 use tokio_util::io::{StreamReader, SyncIoBridge};
 use utoipa::OpenApi;
@@ -106,9 +107,15 @@ pub fn router(daemon: Arc<Daemon>) -> Router {
     Router::from(routes()).layer(axum::middleware::from_fn(around)).with_state(daemon)
 }
 
-/// Logs each request, and gives the framework's own refusals the shape of every other failure.
+/// Times and logs each request, and gives the framework's own refusals the shape of every other failure.
 async fn around(request: Request, next: Next) -> Response {
     let (method, uri, began) = (request.method().clone(), request.uri().clone(), Instant::now());
+    let route = request
+        .extensions()
+        .get::<MatchedPath>()
+        .map(|route| format!("{method} {}", route.as_str()));
+    let is_standard = ["GET", "PUT", "POST", "PATCH", "DELETE"].contains(&method.as_str());
+    let _timer = route.filter(|_| is_standard).map(|route| Latency::of("api", &route).start());
     let response = next.run(request).await;
     let (status, path) = (response.status(), uri.path());
     tracing::debug!(%method, path, status = status.as_u16(), elapsed = ?began.elapsed());
@@ -136,6 +143,7 @@ impl IntoResponse for Error {
     fn into_response(self) -> Response {
         let status = self.status();
         if status.is_server_error() {
+            API_FAILURES.add(1);
             tracing::error!(code = self.code, "{self}");
         }
         (status, Json(Failure { error: self })).into_response()

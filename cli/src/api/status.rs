@@ -16,7 +16,16 @@ use crate::error::{Error, Result};
 use crate::units;
 
 pub fn routes() -> Routes {
-    Routes::new().routes(routes!(get_status)).routes(routes!(stop)).routes(routes!(get_openapi))
+    Routes::new()
+        .routes(routes!(get_status))
+        .routes(routes!(stop))
+        .routes(routes!(get_metrics))
+        .routes(routes!(get_openapi))
+}
+
+/// All that the listener for scrapers offers.
+pub fn metrics_router() -> axum::Router<std::sync::Arc<Daemon>> {
+    axum::Router::new().route("/metrics", axum::routing::get(get_metrics))
 }
 
 /// A running daemon.
@@ -34,6 +43,8 @@ pub struct Status {
     /// What is left on the store's disk.
     pub free_bytes: u64,
     pub mounts: Vec<MountView>,
+    /// Where metrics are served over TCP, if they are.
+    pub metrics: Option<String>,
     pub s3: crate::daemon::s3::View,
     /// The NBD server's Unix socket.
     #[schema(value_type = String)]
@@ -54,6 +65,7 @@ impl Status {
             volumes: store.volumes().len() as u64,
             free_bytes: store.space()?.free,
             mounts: daemon.mounts.list(),
+            metrics: daemon.metrics_url.get().cloned(),
             s3: daemon.s3.view.clone(),
             nbd: daemon.nbd.socket().to_owned(),
             machines: HypervisorView::of(daemon.machines.hypervisors()),
@@ -84,6 +96,13 @@ async fn stop(State(daemon): Shared) -> Reply<Stopped> {
         .await
         .map_err(|error| Error::new("internal", error))??;
     Ok(Json(Stopped { pid: Some(std::process::id()) }))
+}
+
+/// Give metrics in Prometheus's text format
+#[utoipa::path(get, path = "/v1/metrics", tag = "daemon",
+    responses((status = OK, description = "The metrics", body = String)))]
+async fn get_metrics(State(daemon): Shared) -> Result<String> {
+    daemon.blocking(crate::daemon::metrics::render).await
 }
 
 /// Describe this API

@@ -1,4 +1,4 @@
-//! `serve`, `status` and `stop`.
+//! `serve`, `status`, `metrics` and `stop`.
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -73,6 +73,9 @@ fn print_status(context: &Context, status: &status::Status) -> Result<()> {
         line(out, "api", &status.socket.to_string_lossy())?;
         line(out, "nbd", &status.nbd.to_string_lossy())?;
         line(out, "vm", &status.machines.describe())?;
+        if let Some(url) = &status.metrics {
+            line(out, "metrics", url)?;
+        }
         for mount in &status.mounts {
             line(out, "mount", &super::mounts::describe(mount))?;
         }
@@ -83,6 +86,16 @@ fn print_status(context: &Context, status: &status::Status) -> Result<()> {
 
 pub fn line(out: &mut dyn Write, label: &str, text: &str) -> io::Result<()> {
     writeln!(out, "{label:<8}{}", output::printable(text))
+}
+
+#[derive(Args)]
+pub struct Metrics {}
+
+impl Metrics {
+    pub fn run(self, context: &Context) -> Result<()> {
+        let mut page = context.client.without_start().send("GET", "/v1/metrics", b"")?;
+        output::to_stdout(|out| io::copy(&mut page, out).map(drop))
+    }
 }
 
 #[derive(Args)]

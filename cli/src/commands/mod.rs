@@ -148,6 +148,8 @@ commands! {
     Serve(daemon::Serve),
     /// Describe the running daemon; exit 1 if none runs
     Status(daemon::Status),
+    /// Print the daemon's metrics, for Prometheus
+    Metrics(daemon::Metrics),
     /// Unmount everything and stop the daemon
     Stop(daemon::Stop),
     /// Check that this machine can run Ramet, and say how to mend it

@@ -5,6 +5,7 @@
 //! - Stopping ends the sources of writes first, and closes the store last.
 
 mod egress;
+pub mod metrics;
 pub mod mounts;
 mod nbd;
 pub mod process;
@@ -13,7 +14,7 @@ pub mod s3;
 pub mod settings;
 
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::SystemTime;
 
 use ramet_egress::Egress;
@@ -42,6 +43,8 @@ pub struct Options {
     no_mount: bool,
     #[command(flatten)]
     s3: s3::Options,
+    #[command(flatten)]
+    metrics: metrics::Options,
     /// Serve NBD on this Unix socket [default: nbd.sock in the store]
     #[arg(long, value_name = "SOCKET")]
     nbd: Option<PathBuf>,
@@ -58,6 +61,7 @@ pub struct Daemon {
     pub nbd: Nbd,
     pub machines: Arc<Machines>,
     publisher: Publisher,
+    pub metrics_url: OnceLock<String>,
     pub started: SystemTime,
     /// Cancelled once `stop` has done its work.
     pub stopped: CancellationToken,
@@ -81,7 +85,7 @@ impl Daemon {
         )?;
         let mounts = Mounts::new(&dir, &workspaces, &settings)?;
         mounts.restore(options.mount.as_deref(), options.no_mount)?;
-        Ok(Arc::new(Self {
+        let daemon = Arc::new(Self {
             dir,
             workspaces,
             settings,
@@ -91,10 +95,13 @@ impl Daemon {
             nbd,
             machines,
             publisher,
+            metrics_url: OnceLock::new(),
             started: SystemTime::now(),
             stopped: CancellationToken::new(),
             outcome: OnceCell::new(),
-        }))
+        });
+        metrics::listen(&daemon, &options.metrics).await?;
+        Ok(daemon)
     }
 
     /// Runs `work`, which may wait for the disk, off the threads that serve the network.

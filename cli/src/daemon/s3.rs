@@ -48,7 +48,7 @@ pub struct Options {
     domain: Option<String>,
 }
 
-fn parse_address(text: &str) -> Result<SocketAddr> {
+pub fn parse_address(text: &str) -> Result<SocketAddr> {
     text.to_socket_addrs().ok().and_then(|mut addresses| addresses.next()).ok_or_else(|| {
         Error::misuse(format!("{text:?} is not an address to listen on"))
             .hint("write HOST:PORT, as in 127.0.0.1:9000")

@@ -22,6 +22,7 @@ pub struct Settings {
     /// The NBD socket, if it is not the one in the store.
     pub nbd: Option<PathBuf>,
     pub remote: Option<super::remote::RemoteSettings>,
+    pub metrics: Option<std::net::SocketAddr>,
     /// What a later version wrote, kept for it.
     #[serde(flatten)]
     unknown: serde_json::Map<String, serde_json::Value>,

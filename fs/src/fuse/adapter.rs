@@ -17,7 +17,7 @@ use fuser::{
     ReplyAttr, ReplyCreate, ReplyData, ReplyDirectoryPlus, ReplyEmpty, ReplyEntry, ReplyLseek,
     ReplyOpen, ReplyStatfs, ReplyWrite, ReplyXattr, Request, TimeOrNow, WriteFlags,
 };
-use ramet_store::{Intent, MAX_EXTENT_BYTES};
+use ramet_store::{Intent, MAX_EXTENT_BYTES, metrics, timed};
 
 use super::attributes::{Identity, permissions};
 use crate::view::{Node, NodeId, View};
@@ -90,6 +90,7 @@ impl Adapter {
 
 fn errno(error: &Error) -> Errno {
     if error.errno() == libc::EIO {
+        metrics::MOUNT_FAILURES.add(1);
         tracing::error!(%error, "a request of a mount failed");
     }
     Errno::from_i32(error.errno())
@@ -137,6 +138,7 @@ impl Filesystem for Adapter {
     }
 
     fn lookup(&self, _: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
+        timed!("mount", "lookup");
         // Node 0 says "no such name" in a way that the kernel may cache.
         let found = self.find(id(parent), name.as_bytes());
         entry(reply, found.map(|found| found.unwrap_or_else(|| self.identity.listing(NodeId(0)))));
@@ -147,6 +149,7 @@ impl Filesystem for Adapter {
     }
 
     fn getattr(&self, _: &Request, node: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {
+        timed!("mount", "getattr");
         answer!(reply, self.attributes(id(node)), attributes => reply.attr(&TTL, &attributes));
     }
 
@@ -169,6 +172,7 @@ impl Filesystem for Adapter {
         drop_setuid: bool,
         reply: ReplyAttr,
     ) {
+        timed!("mount", "setattr");
         let now = self.workspaces.store().now();
         let time = |time| if let TimeOrNow::SpecificTime(time) = time { time.into() } else { now };
         let set = SetInode {
@@ -183,6 +187,7 @@ impl Filesystem for Adapter {
     }
 
     fn readlink(&self, _: &Request, node: INodeNo, reply: ReplyData) {
+        timed!("mount", "readlink");
         answer!(reply, self.inspect(id(node), Tree::read_link), target => reply.data(&target));
     }
 
@@ -197,6 +202,7 @@ impl Filesystem for Adapter {
         owner: Owner,
         reply: ReplyEntry,
     ) {
+        timed!("mount", "mknod");
         entry(
             reply,
             self.make_named(
@@ -229,6 +235,7 @@ impl Filesystem for Adapter {
         owner: Owner,
         reply: ReplyEntry,
     ) {
+        timed!("mount", "symlink");
         let (new, target) =
             (self.identity.new_inode(libc::S_IFLNK, 0, owner), target.as_os_str().as_bytes());
         entry(
@@ -251,6 +258,7 @@ impl Filesystem for Adapter {
         owner: Owner,
         reply: ReplyCreate,
     ) {
+        timed!("mount", "create");
         let new = self.identity.new_inode(libc::S_IFREG | mode & 0o7777, 0, owner);
         self.opened(reply, self.create_file(id(parent), name.as_bytes(), new, flags), flags);
     }
@@ -266,6 +274,7 @@ impl Filesystem for Adapter {
         owner: Owner,
         reply: ReplyCreate,
     ) {
+        timed!("mount", "tmpfile");
         let made = self.make(id(parent), |edit, parent| {
             let new = self.identity.new_inode(libc::S_IFREG | mode & 0o7777, 0, owner)?;
             edit.create_nameless(new.inside(&edit.tree().inode(parent.ino)?))
@@ -275,10 +284,12 @@ impl Filesystem for Adapter {
     }
 
     fn link(&self, _: &Request, node: INodeNo, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
+        timed!("mount", "link");
         entry(reply, self.make_link(id(node), id(parent), name.as_bytes()));
     }
 
     fn unlink(&self, _: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEmpty) {
+        timed!("mount", "unlink");
         done(
             reply,
             self.edit(id(parent), Intent::Free, |edit, parent| {
@@ -288,6 +299,7 @@ impl Filesystem for Adapter {
     }
 
     fn rmdir(&self, _: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEmpty) {
+        timed!("mount", "rmdir");
         done(
             reply,
             self.edit(id(parent), Intent::Free, |edit, parent| {
@@ -307,6 +319,7 @@ impl Filesystem for Adapter {
         _: Option<Owner>,
         reply: ReplyEmpty,
     ) {
+        timed!("mount", "rename");
         done(reply, self.move_name(id(from), name.as_bytes(), id(to), new_name.as_bytes(), flags));
     }
 
@@ -333,6 +346,7 @@ impl Filesystem for Adapter {
         _: Option<LockOwner>,
         reply: ReplyData,
     ) {
+        timed!("mount", "read");
         thread_local!(static BUFFER: RefCell<Vec<u8>> = RefCell::new(vec![0; MAX_EXTENT_BYTES]));
         BUFFER.with_borrow_mut(|buffer| {
             let read = self.inspect(id(node), |tree, ino| {
@@ -358,6 +372,7 @@ impl Filesystem for Adapter {
         _: Option<LockOwner>,
         reply: ReplyWrite,
     ) {
+        timed!("mount", "write");
         written(
             reply,
             self.write_data(id(node), offset, data, how, flags.0).map(|()| data.len() as u64),
@@ -365,10 +380,12 @@ impl Filesystem for Adapter {
     }
 
     fn fsync(&self, _: &Request, node: INodeNo, _: FileHandle, _: bool, reply: ReplyEmpty) {
+        timed!("mount", "fsync");
         done(reply, self.sync(id(node)));
     }
 
     fn fsyncdir(&self, _: &Request, node: INodeNo, _: FileHandle, _: bool, reply: ReplyEmpty) {
+        timed!("mount", "fsyncdir");
         done(reply, self.sync(id(node)));
     }
 
@@ -380,6 +397,7 @@ impl Filesystem for Adapter {
         cookie: u64,
         mut reply: ReplyDirectoryPlus,
     ) {
+        timed!("mount", "readdirplus");
         let listed = self.list(id(node), cookie, &mut |node, cookie, name, attributes| {
             reply.add(
                 INodeNo(node.0),
@@ -394,6 +412,7 @@ impl Filesystem for Adapter {
     }
 
     fn statfs(&self, _: &Request, node: INodeNo, reply: ReplyStatfs) {
+        timed!("mount", "statfs");
         answer!(reply, self.space(id(node)), space => {
             let (total, free) = (space.total / u64::from(BLOCK_BYTES), space.free / u64::from(BLOCK_BYTES));
             let (inodes, free_inodes) = (space.total / BYTES_PER_INODE, space.free / BYTES_PER_INODE);
@@ -412,18 +431,22 @@ impl Filesystem for Adapter {
         _: u32,
         reply: ReplyEmpty,
     ) {
+        timed!("mount", "setxattr");
         done(reply, self.put_xattr(id(node), name.as_bytes(), value, flags));
     }
 
     fn getxattr(&self, _: &Request, node: INodeNo, name: &OsStr, room: u32, reply: ReplyXattr) {
+        timed!("mount", "getxattr");
         sized(reply, room, self.xattr(id(node), name.as_bytes()));
     }
 
     fn listxattr(&self, _: &Request, node: INodeNo, room: u32, reply: ReplyXattr) {
+        timed!("mount", "listxattr");
         sized(reply, room, self.xattr_names(id(node)));
     }
 
     fn removexattr(&self, _: &Request, node: INodeNo, name: &OsStr, reply: ReplyEmpty) {
+        timed!("mount", "removexattr");
         done(
             reply,
             self.edit(id(node), Intent::Free, |edit, node| {
@@ -442,6 +465,7 @@ impl Filesystem for Adapter {
         mode: i32,
         reply: ReplyEmpty,
     ) {
+        timed!("mount", "fallocate");
         done(reply, self.allocate(id(node), offset, len, mode));
     }
 
@@ -454,6 +478,7 @@ impl Filesystem for Adapter {
         whence: i32,
         reply: ReplyLseek,
     ) {
+        timed!("mount", "lseek");
         answer!(reply, self.seek(id(node), offset, whence), found => match found {
             Some(offset) => reply.offset(offset.cast_signed()),
             None => reply.error(Errno::ENXIO),
@@ -473,6 +498,7 @@ impl Filesystem for Adapter {
         _: CopyFileRangeFlags,
         reply: ReplyWrite,
     ) {
+        timed!("mount", "copy_file_range");
         written(reply, self.copy(id(from), from_offset, id(to), to_offset, len));
     }
 }

@@ -8,6 +8,7 @@ use http::header::{self, HeaderValue};
 use http::{Method, Request, Response, StatusCode};
 use hyper::body::Incoming;
 use ramet_fs::Workspaces;
+use ramet_store::metrics::{Latency, S3_FAILURES};
 use s3s::config::{S3Config, StaticConfigProvider};
 use s3s::service::{S3Service, S3ServiceBuilder};
 use s3s::{Body, S3Error, s3_error};
@@ -47,6 +48,9 @@ impl Front {
         let id = format!("{:016X}", self.next_request.fetch_add(1, Ordering::Relaxed));
         let (mut head, body) = request.into_parts();
         let (method, uri) = (head.method.clone(), head.uri.clone());
+        let known = [Method::GET, Method::HEAD, Method::PUT, Method::POST, Method::DELETE];
+        let operation = if known.contains(&method) { method.as_str() } else { "other" };
+        let _timer = Latency::of("s3", operation).start();
         let intake = Intake::new(&body);
         let mut response =
             match guard::check(&mut head).and_then(|()| intake.watch(&head, body, self.patience)) {
@@ -65,6 +69,9 @@ impl Front {
         }
         if !intake.is_finished() && !response.status().is_success() {
             response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+        }
+        if response.status().is_server_error() && response.status() != StatusCode::NOT_IMPLEMENTED {
+            S3_FAILURES.add(1);
         }
         finish(&mut response, &id);
         // The query is left out: it may be a presigned URL.

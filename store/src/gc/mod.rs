@@ -36,6 +36,7 @@ impl Volume {
         if !wanted() {
             return Ok(Collected::default());
         }
+        crate::timed!("store", "gc");
         let (log, tuning) = (&self.nodes.log, &self.shared.tuning);
         let (stored_before, appended_before) = (self.stored_bytes(), self.log_bytes());
         let dropped = self.backlog.dropped_bytes.swap(0, Ordering::Relaxed);
@@ -48,6 +49,7 @@ impl Volume {
         self.backlog.collected_at.store(appended, Ordering::Relaxed);
         let freed_bytes =
             (stored_before + (appended - appended_before)).saturating_sub(stored_bytes);
+        crate::metrics::GC_FREED_BYTES.add(freed_bytes);
         tracing::debug!(volume = self.name(), freed_bytes, live_bytes, stored_bytes, "collected");
         Ok(Collected { freed_bytes, live_bytes, stored_bytes })
     }

@@ -28,6 +28,7 @@ impl HeadFile {
         if *failed {
             return Err(Error::Stopped("an earlier sync failed".into()));
         }
+        crate::timed!("store", "sync");
         self.file.sync().inspect_err(|_| *failed = true).map_err(Error::Io)
     }
 }

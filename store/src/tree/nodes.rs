@@ -13,6 +13,7 @@ use super::node::Node;
 use crate::address::Address;
 use crate::codec::{digest, len32};
 use crate::log::Log;
+use crate::metrics::CacheUse;
 use crate::{Error, Result, Tuning};
 
 #[derive(Clone)]
@@ -40,6 +41,10 @@ impl NodeCache {
             .build();
         let options = options.expect("the capacity is set");
         Self(Cache::with_options(options, ByMemory, FixedState::default(), Default::default()))
+    }
+
+    pub fn usage(&self) -> CacheUse {
+        CacheUse { hits: self.0.hits(), misses: self.0.misses(), bytes: self.0.weight() }
     }
 }
 

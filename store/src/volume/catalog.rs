@@ -156,6 +156,7 @@ impl Volume {
         if !wanted() {
             return Ok(());
         }
+        crate::timed!("store", "flush");
         let capture = self.capture(&mut self.table.lock())?;
         self.write_capture(&mut catalog, capture)
     }

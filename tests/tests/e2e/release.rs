@@ -1,0 +1,54 @@
+//! What a release promises: an archive that installs, and stores that every later release opens.
+
+use std::fs;
+
+use ramet_tests::{Outcome, Ramet, binary, repository};
+
+#[test]
+fn the_release_archive_installs_into_a_prefix_and_runs() {
+    let ramet = Ramet::unstarted();
+    let mut release = ramet.program(repository().join("packaging/release"));
+    Outcome::of(release.env("RAMET_BINARY", binary()).env("CARGO_TARGET_DIR", ramet.dir())).ok();
+    let output = ramet.sh(
+        "",
+        r#"(cd dist && sha256sum --quiet -c ./*.sha256)
+           mkdir prefix && tar -C prefix --strip-components=1 -xf dist/*.tar.gz
+           export PATH=$PWD/prefix/bin:/usr/bin:/bin
+           man ramet-branch | grep -c -- '--ttl DURATION\|--ttl <DURATION>' >&2
+           source prefix/share/bash-completion/completions/ramet
+           test -f prefix/share/systemd/user/ramet.service
+           ramet create app >&2 && echo installed > store.mnt/app/main/file
+           ramet branch app fork >&2 && cat store.mnt/app/fork/file"#,
+    );
+    assert_eq!(output, "installed\n");
+}
+
+/// Opens a copy of a golden store, compares it, and then goes on using it.
+fn check_golden_store(name: &str) {
+    let (ramet, stores) = (Ramet::unstarted(), repository().join("fixtures/stores"));
+    fs::copy(stores.join(format!("{name}.tar.zst")), ramet.dir().join("golden.tar.zst")).unwrap();
+    ramet.sh("", "mkdir store && tar -C store --no-same-owner -xf golden.tar.zst");
+    ramet.serve("");
+    let expected = fs::read_to_string(stores.join(format!("{name}.txt"))).unwrap();
+    let describe = || Outcome::of(&mut ramet.program(stores.join("describe"))).ok();
+    assert_eq!(describe(), expected);
+
+    ramet.sh(
+        "",
+        "ramet branch app/v1 new && seq 9999 > store.mnt/app/new/large && ramet delete app/new",
+    );
+    ramet.ok("gc");
+    ramet.restart();
+    ramet.ok("verify");
+    assert_eq!(describe(), expected);
+}
+
+#[test]
+fn a_format_1_store_that_was_stopped_holds_what_it_held() {
+    check_golden_store("v1-stopped");
+}
+
+#[test]
+fn a_format_1_store_with_log_to_replay_holds_what_it_held() {
+    check_golden_store("v1-killed");
+}
