@@ -72,7 +72,13 @@ impl Holds {
                 self.finish_inode(std::mem::replace(&mut current, key.ino), old, new)?;
             }
             if key.is(Part::Entry) {
-                let change = [Change::Entry(key.ino, key.entry_name().into())];
+                let name = key.entry_name().into();
+                let was_file = difference.sides().0.is_some() && !key.rest.ends_with(b"/");
+                let change = [if was_file {
+                    Change::Unlinked(key.ino, name)
+                } else {
+                    Change::Entry(key.ino, name)
+                }];
                 self.viewers.iter().for_each(|viewer| viewer.announce(&change));
             }
         }

@@ -118,6 +118,7 @@ impl Mount {
                         "give a directory that exists and is yours; `ramet doctor` checks the rest";
                     refusal(format!("cannot mount on {}: {error}", path.display()), hint)
                 })?;
+        mount_point::widen_readahead(path);
         workspaces.mount_points.lock().push(path.into());
         mount.place = Some(Place(workspaces.clone(), path.into()));
         Ok(mount)

@@ -12,6 +12,7 @@ use crate::{Error, Result, Workspaces};
 
 const DEVICE: &str = "/dev/fuse";
 const HELPER: &str = "fusermount3";
+const READAHEAD_KIB: &str = "2048";
 
 pub(super) fn refusal(why: impl Into<String>, hint: impl Into<String>) -> Error {
     Error::Mount { why: why.into(), hint: hint.into() }
@@ -35,17 +36,31 @@ pub fn check() -> Result<()> {
     Ok(())
 }
 
-/// Whether the kernel lists a FUSE mount of Ramet's at exactly this path. It touches no mount.
-pub(super) fn has_mount(path: &Path) -> bool {
+/// The device number, as `MAJOR:MINOR`, of a FUSE mount of Ramet's at exactly this path. It touches no mount.
+fn device_at(path: &Path) -> Option<String> {
     let escape = |byte: &u8| match byte {
         b' ' | b'\t' | b'\n' | b'\\' => format!("\\{byte:03o}").into_bytes(),
         _ => vec![*byte],
     };
     let listed: Vec<u8> = path.as_os_str().as_bytes().iter().flat_map(escape).collect();
-    std::fs::read("/proc/self/mounts").unwrap_or_default().split(|byte| *byte == b'\n').any(|line| {
+    std::fs::read("/proc/self/mountinfo").ok()?.rsplit(|byte| *byte == b'\n').find_map(|line| {
         let fields: Vec<&[u8]> = line.split(|byte| *byte == b' ').collect();
-        matches!(fields[..], [source, place, kind, ..] if source.starts_with(b"ramet") && place == listed && kind.starts_with(b"fuse"))
+        let [_, _, device, _, place, .., kind, source, _] = fields[..] else { return None };
+        let is_ours = place == listed && kind.starts_with(b"fuse") && source.starts_with(b"ramet");
+        is_ours.then(|| String::from_utf8_lossy(device).into())
     })
+}
+
+pub(super) fn has_mount(path: &Path) -> bool {
+    device_at(path).is_some()
+}
+
+/// Has the kernel read ahead by whole requests, and not by its usual 128 KiB. Only root may.
+pub(super) fn widen_readahead(path: &Path) {
+    let setting = device_at(path).map(|device| format!("/sys/class/bdi/{device}/read_ahead_kb"));
+    if let Some(Err(error)) = setting.map(|setting| std::fs::write(setting, READAHEAD_KIB)) {
+        tracing::debug!(%error, "readahead stays at the kernel's default");
+    }
 }
 
 /// Removes the mounts that killed daemons have left at an absolute path, if there are any.

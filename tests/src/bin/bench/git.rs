@@ -9,7 +9,7 @@ pub fn run(report: &mut Report) {
     let ramet = start();
     let local = ramet.dir().join("local");
     python_repository(&ramet, &local);
-    ramet.sh("", "tar -C local --exclude=.git -cf library.tar . && sync -f .");
+    ramet.sh("", "sync -f .");
 
     let [import, copy] = medians(3, |contestant, round| match contestant {
         0 => time_command(&ramet, format!("create app-{round} --from local")),
@@ -33,16 +33,4 @@ pub fn run(report: &mut Report) {
     medians::<2>(3, status);
     let [ours, theirs] = medians(51, status);
     report.row("warm git status", ours, "local disk", theirs, Target::Ratio(1.2));
-
-    let archive = ramet.dir().join("library.tar");
-    let untar =
-        format!("mkdir new-$round && tar -C new-$round --no-same-owner -xf {}", archive.display());
-    for (what, script) in
-        [("tar -x of the library", untar.as_str()), ("rm -rf of it", "rm -rf new-$round")]
-    {
-        let [ours, theirs] = medians(3, |contestant, round| {
-            time(|| ramet.sh(&roots[contestant], &format!("round={round}; {script}")))
-        });
-        report.row(what, ours, "local disk", theirs, Target::None);
-    }
 }

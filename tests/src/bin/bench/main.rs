@@ -5,11 +5,14 @@
 
 mod depth;
 mod egress;
+mod fork;
 mod gc;
 mod git;
 mod machines;
 mod measure;
+mod mount;
 mod nbd;
+mod peers;
 mod promote;
 mod record;
 mod refs;
@@ -32,7 +35,12 @@ const FAMILIES: &[Family] = &[
     ("gc", "the time and memory of gc, and writes beside it", gc::cost),
     ("space", "what stays stored after much is thrown away", gc::space),
     ("promote", "diff and promote of 10 files among 1,000,000", promote::run),
-    ("git", "git and tar on CPython's library", git::run),
+    ("fork", "a whole fork, beside btrfs; needs root", fork::run),
+    ("git", "importing CPython's library, and git status in it", git::run),
+    ("files", "tar, git and rm on the mount", mount::files),
+    ("data", "large files and small syncs on the mount", mount::data),
+    ("build", "a compiler on the mount", mount::build),
+    ("peers", "the mount beside other FUSE file systems", mount::peers),
     ("s3", "s5cmd against the gateway and against MinIO", s3::run),
     ("s3-memory", "the gateway's memory under a huge PUT and a crowd", s3::memory),
     ("nbd", "random 4 KiB requests over NBD", nbd::run),

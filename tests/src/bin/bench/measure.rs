@@ -96,3 +96,12 @@ pub fn peak_memory_of(pid: u32) -> u64 {
     let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
     line.trim_end_matches("kB").trim().parse::<u64>().unwrap() << 10
 }
+
+/// Makes `library` and `library.tar` in the sandbox: CPython's library with its bytecode, and no links, which
+/// some peers cannot store.
+pub fn library_archive(ramet: &Ramet) {
+    let script = r#"cp -rL "$(/usr/bin/python3 -c 'import sysconfig; print(sysconfig.get_path("stdlib"))')" library
+                    /usr/bin/python3 -m compileall -qq -j0 -o0 -o1 -o2 library || true # Some tests are broken on purpose.
+                    tar -C library -cf library.tar ."#;
+    ramet.sh("", script);
+}

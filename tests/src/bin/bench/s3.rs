@@ -11,14 +11,14 @@ use crate::report::{Figure, Report, Target};
 const MIB: usize = 1 << 20;
 
 /// Ramet and MinIO, each with the bucket `bench`, under the same key.
-struct Servers {
-    minio: Minio,
-    ramet: Ramet,
-    endpoints: [String; 2],
+pub struct Servers {
+    pub minio: Minio,
+    pub ramet: Ramet,
+    pub endpoints: [String; 2],
 }
 
 impl Servers {
-    fn start() -> Self {
+    pub fn start() -> Self {
         let ramet = start();
         let env = ramet.json("env");
         let [id, secret, endpoint] =

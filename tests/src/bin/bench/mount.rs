@@ -1,0 +1,184 @@
+//! Work on the mount, beside the disk under the store and beside other FUSE file systems.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use ramet_tests::Ramet;
+
+use crate::measure::{library_archive, medians, peak_memory_bytes, start, time};
+use crate::peers::Peer;
+use crate::report::{Figure, Report, Target};
+use crate::s3::Servers;
+
+const UNTAR: &str = r#"tar --no-same-owner -xf "$top/library.tar""#;
+const CHECK_TREE: &str = r#"diff -r . "$top/library""#;
+
+/// The time of `work` in the directory `at`, with all earlier writes out of its way.
+fn time_script(ramet: &Ramet, at: &Path, work: &str) -> Duration {
+    ramet.sh("", "sync -f .");
+    time(|| script(ramet, at, work))
+}
+
+/// Runs a script in `at`, which is made if need be. `$top` is the sandbox.
+fn script(ramet: &Ramet, at: &Path, script: &str) {
+    std::fs::create_dir_all(at).unwrap();
+    ramet.sh(at, &format!("top={}\n{script}", ramet.dir().display()));
+}
+
+/// A new volume and a directory of the local disk, each in turn.
+struct Pair<'a> {
+    ramet: &'a Ramet,
+    roots: [PathBuf; 2],
+}
+
+impl<'a> Pair<'a> {
+    fn new(ramet: &'a Ramet) -> Self {
+        ramet.ok("create app");
+        Self { ramet, roots: [ramet.path("app/main"), ramet.dir().join("local")] }
+    }
+
+    /// Times `work` between `before` and `check`, in a directory for each round that later rows find again.
+    fn row(
+        &self,
+        report: &mut Report,
+        what: &str,
+        [before, work, check]: [&str; 3],
+        target: Target,
+    ) {
+        let [ours, theirs] = medians(3, |contestant, round| {
+            let at = self.roots[contestant].join(format!("round-{round}"));
+            script(self.ramet, &at, before);
+            let took = time_script(self.ramet, &at, work);
+            script(self.ramet, &at, check);
+            took
+        });
+        report.row(what, ours, "local disk", theirs, target);
+    }
+
+    fn report_memory(&self, report: &mut Report, peer: &str, theirs: u64) {
+        let (ours, limit) =
+            (Figure::bytes(peak_memory_bytes(self.ramet)), Figure::bytes(256 << 20));
+        report.row(
+            "the daemon's peak memory",
+            ours,
+            peer,
+            Figure::bytes(theirs),
+            Target::AtMost(limit),
+        );
+    }
+}
+
+/// Many small files.
+pub fn files(report: &mut Report) {
+    let ramet = start();
+    library_archive(&ramet);
+    let pair = Pair::new(&ramet);
+    pair.row(report, "untar the library", ["", UNTAR, CHECK_TREE], Target::None);
+    let commit = "git init -q && git add -A && git -c gc.auto=0 commit -qm library";
+    pair.row(
+        report,
+        "git init, add, commit",
+        ["", commit, "git fsck --connectivity-only"],
+        Target::Ratio(1.9),
+    );
+    pair.row(
+        report,
+        "rm -rf of it all",
+        ["", "rm -rf ./* .git", r#"test -z "$(ls -A)""#],
+        Target::Ratio(1.5),
+    );
+
+    ramet.ok("branch app other");
+    let places = [
+        [ramet.path("app/main"), ramet.path("app/other")],
+        ["one", "two"].map(|name| ramet.dir().join(name)),
+    ];
+    let [ours_alone, ours, theirs_alone, theirs] = medians(3, |contestant, round| {
+        let clients = &places[contestant / 2][..=contestant % 2];
+        ramet.sh("", "sync -f .");
+        time(|| {
+            std::thread::scope(|scope| {
+                for place in clients {
+                    scope.spawn(|| {
+                        script(&ramet, &place.join(format!("clients-{contestant}-{round}")), UNTAR)
+                    });
+                }
+            });
+        })
+    });
+    let expected = Figure::Seconds(seconds(ours_alone) * seconds(theirs) / seconds(theirs_alone));
+    report.row(
+        "two untars at once, on two branches",
+        ours,
+        "one, scaled as on the local disk",
+        expected,
+        Target::Ratio(1.25),
+    );
+}
+
+fn seconds(figure: impl Into<Figure>) -> f64 {
+    figure.into().value()
+}
+
+/// Large files and small syncs.
+pub fn data(report: &mut Report) {
+    let ramet = start();
+    ramet.sh("", "head -c 1G /dev/urandom > random");
+    let pair = Pair::new(&ramet);
+    let write = r#"dd if="$top/random" of=large bs=1M conv=fsync status=none"#;
+    pair.row(report, "write 1 GiB and fsync", ["", write, ""], Target::Ratio(1.25));
+    let evict = r#"for file in large "$top"/store/volumes/*/log/*; do dd if="$file" iflag=nocache count=0 status=none; done"#;
+    let read = "dd if=large of=/dev/null bs=1M status=none";
+    pair.row(
+        report,
+        "read it, kernel cache cold",
+        [evict, read, r#"cmp large "$top/random""#],
+        Target::Ratio(2.22),
+    );
+    let syncs = r#"dd if="$top/random" of=small bs=4K count=5000 oflag=sync status=none"#;
+    let check = r#"cmp -n 20480000 small "$top/random""#;
+    pair.row(
+        report,
+        "5,000 writes of 4 KiB, each with fsync",
+        ["", syncs, check],
+        Target::Ratio(1.25),
+    );
+}
+
+/// A compiler's work: this project's own store, from its sources.
+pub fn build(report: &mut Report) {
+    let ramet = start();
+    let project = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
+    let copy = format!("git -C {} archive HEAD | tar -x", project.display());
+    let build = "CARGO_TARGET_DIR=target cargo build --quiet --offline --locked -p ramet-store";
+    let check = "test -s target/debug/libramet_store.rlib";
+    Pair::new(&ramet).row(
+        report,
+        "a clean cargo build of ramet-store",
+        [&copy, build, check],
+        Target::Ratio(1.15),
+    );
+}
+
+/// The same untar on other FUSE file systems, one at a time.
+pub fn peers(report: &mut Report) {
+    let servers = Servers::start();
+    let ramet = &servers.ramet;
+    library_archive(ramet);
+    let pair = Pair::new(ramet);
+    let mut race = |name: &str, peer: &Peer, rounds, ratio| {
+        let [ours, theirs] = medians(rounds, |contestant, round| {
+            let at =
+                [&pair.roots[0], &peer.root][contestant].join(format!("{}-{round}", &name[..4]));
+            let took = time_script(ramet, &at, UNTAR);
+            script(ramet, &at, CHECK_TREE);
+            took
+        });
+        report.row("untar the library", ours, name, theirs, Target::Ratio(ratio));
+    };
+    race("bindfs", &Peer::bindfs(ramet), 3, 0.75);
+    race("rclone mount on MinIO", &Peer::rclone(&servers), 1, 0.15);
+    let seaweedfs = Peer::seaweedfs(ramet);
+    race("SeaweedFS mount", &seaweedfs, 1, 0.15);
+    pair.report_memory(report, "SeaweedFS, server and mount", seaweedfs.peak_memory_bytes());
+}
