@@ -111,6 +111,6 @@ fn the_padding_of_many_small_syncs_does_not_use_up_a_quota() {
     main.volume().set_quota(Some(FILE_BYTES as u64)).unwrap();
     let (ino, _) =
         main.edit(|edit| edit.create(Ino::ROOT, b"journal", NewInode::file(0o644))).unwrap();
-    let append = |line| main.write(ino, line * 10, b"ten bytes\n").and_then(|()| main.sync());
+    let append = |line: u64| main.write(ino, line * 10, b"ten bytes\n").and_then(|()| main.sync());
     (0..500).try_for_each(append).unwrap();
 }

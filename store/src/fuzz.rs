@@ -11,7 +11,7 @@ use crate::address::{Address, BLOCK, BLOCK_BYTES, Position, SegmentId};
 use crate::anchor::Anchor;
 use crate::codec::{Writer, digest};
 use crate::host::DiskFile;
-use crate::log::container::{Codec, Container, Packer, TRAILER_BYTES};
+use crate::log::container::{Codec, Container, Packer, Sink, TRAILER_BYTES};
 use crate::log::group::{HEADER_BYTES, Header, OpenGroup, header_checksum};
 use crate::record::{Edit, Record};
 use crate::refs::{RefChange, Table};
@@ -144,7 +144,7 @@ pub const CONTAINER: Format = Format {
     samples: || {
         let sample = |codec| {
             let file = file_with(&[])?;
-            let mut packer = Packer::new(&*file, codec);
+            let mut packer = Packer::new(Sink::File(&*file), codec);
             packer.push(AT, &[1; 100])?;
             packer.push(AT.plus(200), &[2; 100])?;
             packer.finish()?;

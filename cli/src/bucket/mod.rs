@@ -14,7 +14,7 @@ use ramet_store::remote::Bucket;
 use tokio::runtime::Runtime;
 
 pub use self::access::{Access, AccessFlags};
-use crate::error::{Error, Result};
+use crate::error::Result;
 
 /// The objects under one prefix of one bucket.
 pub struct Objects {
@@ -36,16 +36,18 @@ impl Objects {
     /// Makes no request.
     pub fn open(access: &Access) -> Result<Self> {
         let objects = Self::open_or_failing(access);
-        objects
-            .store
-            .as_ref()
-            .map_err(|error| Error { message: objects.scrub(&error.message), ..error.clone() })?;
+        if let Err(error) = &objects.store {
+            let mut error = error.clone();
+            error.message = objects.scrub(&error.message);
+            return Err(error);
+        }
         Ok(objects)
     }
 
     /// For a start of the daemon, which must not fail for the sake of the remote.
     pub fn open_or_failing(access: &Access) -> Self {
         // It fails if that is done already.
+        #[expect(deprecated, reason = "ring is the one provider of the whole tree")]
         let _ = tokio_rustls::rustls::crypto::ring::default_provider().install_default();
         Self { store: access.build(), secrets: access.secrets() }
     }

@@ -144,7 +144,7 @@ impl World {
                 }
             }
             Op::Evict => volume.evict(1 << self.pick(24))?,
-            Op::DamageCache => drop(host.machine.disk.flip_bit("cache/")),
+            Op::DamageCache => drop(host.machine.disk.flip_bit(|path| path.contains("cache/"))),
             Op::Crash => host.machine.disk.schedule(Fault::Crash, 1 << self.pick(7)),
             Op::Forget => {
                 let mut others = remote.hosts()?;

@@ -160,7 +160,7 @@ impl Request {
                 6
             }
             Self::Ping => 7,
-            Self::Connect => 8,
+            Self::Connect => 9,
             Self::Forget { directory } => {
                 out.bytes(directory.as_bytes());
                 8
@@ -190,8 +190,8 @@ impl Request {
             5 => Self::Kill { pid: from.number()? },
             6 => Self::Mount { directory: from.text()?, read_only: from.number()? != 0 },
             7 => Self::Ping,
-            8 => Self::Connect,
             8 => Self::Forget { directory: from.text()? },
+            9 => Self::Connect,
             _ => return Err(malformed("a request of no known kind")),
         })
     }

@@ -106,7 +106,7 @@ pub fn files(report: &mut Report) {
             });
         })
     });
-    let expected = Figure::Seconds(seconds(ours_alone) * seconds(theirs) / seconds(theirs_alone));
+    let expected = ours_alone.median.mul_f64(theirs.median.div_duration_f64(theirs_alone.median));
     report.row(
         "two untars at once, on two branches",
         ours,
@@ -114,10 +114,6 @@ pub fn files(report: &mut Report) {
         expected,
         Target::Ratio(1.25),
     );
-}
-
-fn seconds(figure: impl Into<Figure>) -> f64 {
-    figure.into().value()
 }
 
 /// Large files and small syncs.

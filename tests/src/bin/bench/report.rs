@@ -18,7 +18,7 @@ impl Figure {
         Self::Bytes(count as f64)
     }
 
-    pub fn value(self) -> f64 {
+    fn value(self) -> f64 {
         let (Self::Seconds(value) | Self::Bytes(value) | Self::Count(value)) = self;
         value
     }
