@@ -7,7 +7,12 @@ overdue=$(($? > 128))
 ((overdue)) && echo "the test passed its deadline of $2 s" >&2
 
 # A pid may have been reused: only a process that names this sandbox is ours.
-for file in "$root"/*.pid "$root"/*/daemon.pid; do
+files=("$root"/*.pid)
+for entry in "$root"/*; do
+    # Looking inside a mount would hang if its daemon does.
+    grep -qF -- " ${entry// /\\040} " /proc/self/mounts || files+=("$entry/daemon.pid")
+done
+for file in "${files[@]}"; do
     read -r pid 2>/dev/null <"$file" || continue
     grep -qsF -- "$root" "/proc/$pid/cmdline" && kill -KILL "$pid" && killed+=("$pid")
 done

@@ -13,7 +13,7 @@ fn fixture(name: &str) -> PathBuf {
 }
 
 #[test]
-fn pjdfstest_finds_no_failure() {
+fn pjdfstest_finds_no_failure_as_root() {
     assert!(rustix::process::geteuid().is_root(), "pjdfstest switches users, so it needs root");
     let (ramet, main) = empty_volume();
     std::fs::set_permissions(ramet.dir(), std::fs::Permissions::from_mode(0o755)).unwrap();
