@@ -48,6 +48,7 @@ const FAMILIES: &[Family] = &[
     ("egress", "a download through a guest's proxy", egress::run),
     ("attach", "requests to attach to a remote, and to publish", remote::attach),
     ("remote", "writing with a remote, and cold reads from it", remote::data),
+    ("remote-guest", "a suspended guest that wakes on a second host", remote::guest),
 ];
 
 fn main() -> ExitCode {

@@ -10,6 +10,7 @@ use crate::peers::Peer;
 use crate::report::{Figure, Report, Target};
 use crate::s3::Servers;
 
+const MEMORY_LIMIT_BYTES: u64 = 256 << 20;
 const UNTAR: &str = r#"tar --no-same-owner -xf "$top/library.tar""#;
 const CHECK_TREE: &str = r#"diff -r . "$top/library""#;
 
@@ -56,15 +57,9 @@ impl<'a> Pair<'a> {
     }
 
     fn report_memory(&self, report: &mut Report, peer: &str, theirs: u64) {
-        let (ours, limit) =
-            (Figure::bytes(peak_memory_bytes(self.ramet)), Figure::bytes(256 << 20));
-        report.row(
-            "the daemon's peak memory",
-            ours,
-            peer,
-            Figure::bytes(theirs),
-            Target::AtMost(limit),
-        );
+        let (ours, limit) = (peak_memory_bytes(self.ramet), Figure::bytes(MEMORY_LIMIT_BYTES));
+        let (what, target) = ("the daemon's peak memory", Target::AtMost(limit));
+        report.row(what, Figure::bytes(ours), peer, Figure::bytes(theirs), target);
     }
 }
 
@@ -114,6 +109,7 @@ pub fn files(report: &mut Report) {
         expected,
         Target::Ratio(1.25),
     );
+    pair.report_memory(report, "its limit", MEMORY_LIMIT_BYTES);
 }
 
 /// Large files and small syncs.
@@ -139,6 +135,7 @@ pub fn data(report: &mut Report) {
         ["", syncs, check],
         Target::Ratio(1.25),
     );
+    pair.report_memory(report, "its limit", MEMORY_LIMIT_BYTES);
 }
 
 /// A compiler's work: this project's own store, from its sources.

@@ -80,6 +80,29 @@ pub fn attach(report: &mut Report) {
     );
 }
 
+/// Half of the guest's memory holds random bytes, so that fetching all that is stored would miss the target.
+pub fn guest(report: &mut Report) {
+    let bucket = bucket();
+    let old = host(&bucket, "guest");
+    old.sh(
+        ".",
+        "ramet create app; ramet vm create app --memory 512M
+         ramet vm exec app -- sh -ec 'mkdir /held; mount -t tmpfs -o size=300M held /held
+             head -c 268435456 /dev/urandom > /held/random; echo awake > /held/word'
+         ramet vm suspend app; ramet sync; ramet stop",
+    );
+    let new = host(&bucket, "guest");
+    new.ok("branch app/main moved");
+    assert_eq!(new.ok("vm exec app/moved -- cat /held/word"), "awake\n");
+    report.row(
+        "fetched by a guest's first answer on a second host",
+        Figure::bytes(new.json("remote show")["fetched_bytes"].as_u64().unwrap()),
+        "the guest's memory",
+        Figure::bytes(512 << 20),
+        Target::Ratio(0.25),
+    );
+}
+
 pub fn data(report: &mut Report) {
     let bucket = bucket();
     let source = bucket.home.dir().join("big").display().to_string();
