@@ -204,13 +204,12 @@ impl Workspaces {
 }
 
 /// Locks the older ref first, so that promotes in opposite directions cannot deadlock.
-fn lock_both<'a>(source: &'a Ref, target: &'a Ref) -> Result<(Option<RefLock<'a>>, RefLock<'a>)> {
-    let lock_source = || source.is_writable().then(|| source.lock()).transpose();
+fn lock_both<'a>(source: &'a Ref, target: &'a Ref) -> Result<(impl Sized, RefLock<'a>)> {
     if source.id() < target.id() {
-        return Ok((lock_source()?, target.lock()?));
+        return Ok((source.hold_still(), target.lock()?));
     }
     let target_lock = target.lock()?;
-    Ok((lock_source()?, target_lock))
+    Ok((source.hold_still(), target_lock))
 }
 
 /// Decides a promote, and unless that is all there is to do, builds its trees.

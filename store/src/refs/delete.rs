@@ -87,6 +87,13 @@ impl Table {
                 }
             }
         }
+        // Another host's fork cannot take what was last promoted from it for its base.
+        let is_followed_fork = |of: &&RefInfo| of.host.is_some() && of.base.is_some() && stays(of);
+        let own = self.rows().map(|row| &row.info).filter(|own| own.host.is_none());
+        let latest: BTreeMap<RefId, RefId> = (own.filter(|own| is_only_a_base(own)))
+            .filter_map(|taken| Some((info(taken.origin).filter(is_followed_fork)?.id, taken.id)))
+            .collect();
+        needed.extend(latest.into_values());
         needed
     }
 }

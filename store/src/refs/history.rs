@@ -137,6 +137,10 @@ impl RefLock<'_> {
             // Going back before a promote goes back to the base of that time too.
             if to.origin == Some(branch.id) && branch.base != Some(to.id) {
                 branch.base = to.base.filter(|base| plan.table.row(*base).is_ok()).or(branch.base);
+            } else if to.expires.is_none() {
+                // It starts anew, as a fork of `to` would. Measured from a later base, it would
+                // seem to have removed all that came after `to`, and a promote would remove that.
+                branch.base = branch.base.and(Some(to.id));
             }
             plan.put(&branch, Some(to.id));
             Ok(RolledBack { to, undo })

@@ -35,6 +35,14 @@ impl Table {
         }
         found
     }
+
+    /// Whether a branch took a checkpoint in itself, and does not merely descend from one that did.
+    fn was_promoted_into(&self, checkpoint: RefId, branch: RefId) -> bool {
+        let is_of_branch = |info: &RefInfo| {
+            info.id == branch || (info.kind == RefKind::Checkpoint && info.origin == Some(branch))
+        };
+        self.rows().any(|row| is_of_branch(&row.info) && row.info.parents.contains(&checkpoint))
+    }
 }
 
 impl RefInfo {
@@ -47,11 +55,17 @@ impl Ref {
     /// The latest checkpoint in this ref's past that `target` has had too.
     ///
     /// One that was taken of `target` counts even if a rollback has left it behind. So a promote
-    /// brings the fork's own changes, and not those that the rollback undid.
+    /// brings the fork's own changes, and not those that the rollback undid. One that was taken of
+    /// this ref by a host that only follows it counts too: its own host never hears of that.
     pub fn merge_base(&self, target: &Self) -> Result<Option<Self>> {
         let table = self.volume().table.lock();
         let theirs = table.ancestry(vec![target.id()]);
-        let ours = table.ancestry(vec![self.id()]);
+        let owner = table.row(self.id())?.info.host;
+        let taken_by_others = (theirs.iter())
+            .filter_map(|id| Some(&table.row(*id).ok()?.info))
+            .filter(|info| info.kind == RefKind::Checkpoint && info.origin == Some(self.id()))
+            .filter(|info| owner.is_some() && info.host != owner);
+        let ours = table.ancestry(taken_by_others.map(|info| info.id).chain([self.id()]).collect());
         let common: Vec<&RefInfo> = (ours.into_iter())
             .filter_map(|id| Some(&table.row(id).ok()?.info))
             .filter(|info| info.kind == RefKind::Checkpoint)
@@ -63,6 +77,11 @@ impl Ref {
             return Ok(None);
         };
         Ok(Some(Self { slot: table.row(latest.id)?.slot.clone(), ..self.clone() }))
+    }
+
+    /// Keeps its tree as it is, even if it follows another host's, until the result is dropped.
+    pub fn hold_still(&self) -> impl Sized {
+        self.slot.writer.lock()
     }
 }
 
@@ -91,7 +110,9 @@ impl RefLock<'_> {
             } else if source.id != taken {
                 source.base = Some(taken);
             }
-            plan.put(&source, None);
+            if source.host.is_none() {
+                plan.put(&source, None);
+            }
             plan.put(&target, Some(promotion.result.id()));
 
             // The branch of a promoted checkpoint goes on from there, unless it has left it behind.
@@ -99,6 +120,7 @@ impl RefLock<'_> {
                 && source.kind == RefKind::Checkpoint
                 && !goes_down
                 && branch.id != target.id
+                && branch.host.is_none()
                 && branch.base == old_base
                 && plan.table.ancestry(vec![branch.id]).contains(&source.id)
             {
@@ -123,6 +145,7 @@ impl Plan<'_> {
         let origin = if is_branch { Some(source.id) } else { source.origin };
         // This promote supersedes the last one between the two, so a long series keeps only one.
         let last = met.filter(|met| source.base == Some(met.id) && met.origin == origin);
+        let last = last.filter(|last| self.table.was_promoted_into(last.id, target.id));
         let base = last.map_or(source.base, |last| last.base);
         if !is_branch && part.is_none() {
             source.base = base;

@@ -39,6 +39,7 @@ fn each_promote_takes_what_changed_since_the_last() {
     ramet.kill();
     ramet.serve("");
     assert_eq!(files(&ramet, "main"), "a:4 b:main");
+    edit(&ramet, "try", "touch a");
     assert_eq!(promote(&ramet, "app/main --into try"), "merge");
     assert_eq!(
         (files(&ramet, "try").as_str(), ramet.ok("diff app/try").as_str()),
@@ -94,6 +95,7 @@ fn what_a_partial_promote_leaves_is_there_for_the_next() {
     assert_eq!(files(&ramet, "main"), "b:0 src/a:1");
     assert_eq!(ramet.ok("diff app/try"), "M  b\nA  src/a.pyc\n");
     assert_eq!(promote(&ramet, "app/try --path nothing"), "up_to_date");
+    assert!(ramet.ok("promote app/try --path nothing").contains("among the chosen paths"));
     edit(&ramet, "try", "echo 2 > src/a");
     ramet.ok("promote app/try");
     assert_eq!(files(&ramet, "main"), "b:1 src/a:2 src/a.pyc:1");
@@ -124,6 +126,25 @@ fn a_fork_of_a_deleted_fork_brings_the_changes_of_both() {
     ramet.ok("gc app --drop-auto");
     ramet.ok("promote app/deepest");
     assert_eq!(files(&ramet, "main"), "a:child c:main");
+}
+
+#[test]
+fn a_fork_that_starts_over_from_an_old_checkpoint_removes_nothing_newer() {
+    let ramet = forked("echo 0 > a; ramet checkpoint app start; echo main > newer");
+    edit(&ramet, "try", "ramet rollback app/try start; echo try > a");
+    assert_eq!(ramet.ok("diff app/try"), "M  a\n");
+    ramet.ok("promote app/try");
+    assert_eq!(files(&ramet, "main"), "a:try newer:main");
+}
+
+#[test]
+fn a_promote_into_a_sibling_leaves_the_base_with_main_alone() {
+    let ramet = forked("echo 0 > a");
+    edit(&ramet, "try", "echo 1 | tee a > brief; ramet promote app/try; ramet branch app other");
+    edit(&ramet, "try", "echo 2 > a; rm brief; ramet promote app/try --into other");
+    ramet.ok("gc app --drop-auto");
+    ramet.ok("promote app/try");
+    assert_eq!(files(&ramet, "main"), "a:2");
 }
 
 #[test]

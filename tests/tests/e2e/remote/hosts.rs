@@ -160,3 +160,23 @@ fn deleting_a_volume_empties_the_bucket_unless_another_host_has_refs_in_it() {
     eventually("only the probe is left", || remote.bytes(&a) < 100);
     assert!(a.names("list").is_empty() && !b.path("app").exists());
 }
+
+#[test]
+fn promotes_between_hosts_measure_from_where_the_two_last_met() {
+    let remote = Directory::new();
+    let (a, b) = pair(&remote);
+    b.ok("branch app/main try");
+    for round in ["two", "three", "four"] {
+        write(&a, "app/main/note", round);
+        a.ok("sync");
+        b.sh("", "ramet sync; ramet promote app/main --into try; ramet gc app --drop-auto");
+        assert_eq!(read(&b, "app/try/note"), round);
+    }
+    b.sh("", "ramet delete app/try; ramet branch app/main next");
+    for round in ["two", "three", "four"] {
+        write(&b, "app/next/own", round);
+        b.ok("sync");
+        a.sh("", "ramet sync; ramet promote app/next; ramet sync; ramet gc app --drop-auto");
+        assert_eq!(read(&a, "app/main/own"), round);
+    }
+}
