@@ -17,7 +17,7 @@ use super::access::Access;
 use super::config::{Config, Domain};
 use super::intake::{Intake, MAX_DOCUMENT_BYTES};
 use super::operations::Operations;
-use super::{guard, read};
+use super::{guard, listing, read};
 use crate::keys::random;
 use crate::{Keys, Result};
 
@@ -97,6 +97,10 @@ fn finish(response: &mut Response<Body>, id: &str) {
         rewrite(response, |xml| {
             xml.replacen("<ETag>\"", "<ETag>", 1).replacen("\"</ETag>", "</ETag>", 1)
         });
+    } else if response.extensions().get::<listing::HoldsKeys>().is_some()
+        && response.body().bytes().is_some_and(|xml| xml.contains(&b'\r'))
+    {
+        rewrite(response, |xml| xml.replace('\r', "&#13;"));
     }
     let headers = response.headers_mut();
     if let Ok(id) = HeaderValue::from_str(id) {

@@ -1,11 +1,13 @@
 //! Checks on a request's head that s3s does not make. They run before it reads any of the body.
 
-use http::header::{AUTHORIZATION, CONTENT_LENGTH, CONTENT_TYPE, HeaderName, HeaderValue};
+use http::header::{AUTHORIZATION, CONTENT_LENGTH, CONTENT_TYPE, HeaderName, HeaderValue, RANGE};
 use http::request::Parts;
-use http::{Method, Uri};
+use http::{HeaderMap, Method, Uri};
+use s3s::dto::Range;
 use s3s::{S3Result, s3_error};
 
 use super::MAX_URL_LIFETIME;
+use super::checksum::{self, Hasher};
 use super::headers::text;
 
 /// The most that one PUT may carry, as on AWS.
@@ -14,6 +16,11 @@ pub(super) const MAX_PUT_BYTES: u64 = 5 << 30;
 /// The decoded parameters of a URI's query.
 pub(super) fn query(uri: &Uri) -> form_urlencoded::Parse<'_> {
     form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes())
+}
+
+/// The length of a request's body without its framing, if the request gives one.
+pub(super) fn declared_length(headers: &HeaderMap) -> Option<u64> {
+    text(headers, "x-amz-decoded-content-length").or(text(headers, CONTENT_LENGTH))?.parse().ok()
 }
 
 pub(super) fn check(head: &mut Parts) -> S3Result<()> {
@@ -26,12 +33,7 @@ pub(super) fn check(head: &mut Parts) -> S3Result<()> {
             "Uploads from HTML forms are not supported. Use a presigned PUT."
         ));
     }
-    let declared =
-        text(&head.headers, "x-amz-decoded-content-length").or(text(&head.headers, CONTENT_LENGTH));
-    if declared
-        .and_then(|length| length.parse::<u64>().ok())
-        .is_some_and(|length| length > MAX_PUT_BYTES)
-    {
+    if declared_length(&head.headers).is_some_and(|length| length > MAX_PUT_BYTES) {
         return Err(too_large());
     }
     let parameter = |name: &str| {
@@ -43,7 +45,8 @@ pub(super) fn check(head: &mut Parts) -> S3Result<()> {
     {
         return Err(s3_error!(
             InvalidRequest,
-            "The authorization mechanism you have provided is not supported. Please use AWS4-HMAC-SHA256."
+            "The authorization mechanism you have provided is not supported. Please use AWS4-HMAC-SHA256. \
+             For boto3 and the AWS CLI, set signature_version to s3v4."
         ));
     }
     if parameter("X-Amz-Signature").is_some() {
@@ -54,7 +57,9 @@ pub(super) fn check(head: &mut Parts) -> S3Result<()> {
                 "X-Amz-Expires must be at most 604800 seconds."
             ));
         }
-        check_signed(head, &parameter("X-Amz-SignedHeaders").unwrap_or_default())?;
+        let signed = parameter("X-Amz-SignedHeaders").unwrap_or_default();
+        check_signed(head, &signed)?;
+        drop_unusable(head, &signed);
         lift_parameters(head)
     } else if let Some(authorization) = authorization {
         let mut fields = authorization.split("SignedHeaders=").skip(1);
@@ -100,11 +105,22 @@ fn check_signed(head: &Parts, list: &str) -> S3Result<()> {
     Ok(())
 }
 
+/// A link is fetched by any HTTP client. One that asks for several ranges gets the whole, where s3s would refuse it.
+fn drop_unusable(head: &mut Parts, signed: &str) {
+    let is_unusable = text(&head.headers, RANGE).is_some_and(|range| Range::parse(range).is_err());
+    if is_unusable && !signed.split(';').any(|name| name == RANGE) {
+        head.headers.remove(RANGE);
+    }
+}
+
 /// Some SDKs move `x-amz-*` headers into the query of a presigned URL, where they are signed but s3s overlooks them.
 fn lift_parameters(head: &mut Parts) -> S3Result<()> {
-    // A checksum there is that of an empty body, computed before the real one was known.
-    let is_header = |name: &str| name.starts_with("x-amz-") && !name.contains("checksum");
-    for (name, value) in query(&head.uri).filter(|(name, _)| is_header(name)) {
+    // They add the checksum of an empty body unasked, since they do not know the real one yet.
+    let is_header = |name: &str, value: &str| match checksum::by_header(name) {
+        Some(algorithm) => value != checksum::encode(&Hasher::new(algorithm).finish(), 0),
+        None => name.starts_with("x-amz-") && !name.contains("checksum"),
+    };
+    for (name, value) in query(&head.uri).filter(|(name, value)| is_header(name, value)) {
         let header =
             HeaderName::try_from(&*name).ok().zip(HeaderValue::from_bytes(value.as_bytes()).ok());
         let (name, value) = header

@@ -18,6 +18,16 @@ use super::{checksum, headers};
 
 const STANDARD: &str = "STANDARD";
 
+/// Marks a response that holds keys. s3s leaves a carriage return bare, which a client would read as a line feed.
+#[derive(Clone)]
+pub(super) struct HoldsKeys;
+
+pub(super) fn with_keys<T>(output: T) -> S3Response<T> {
+    let mut response = S3Response::new(output);
+    response.extensions.insert(HoldsKeys);
+    response
+}
+
 /// What every listing is asked.
 struct Listing {
     prefix: String,
@@ -100,7 +110,7 @@ pub(super) fn objects(
     let listing = Listing::new(input.prefix, input.delimiter, input.max_keys, input.encoding_type)?;
     let marker = input.marker.unwrap_or_default();
     let page = listing.page(caller, &input.bucket, &marker, true)?;
-    Ok(S3Response::new(ListObjectsOutput {
+    Ok(with_keys(ListObjectsOutput {
         name: Some(input.bucket),
         marker: listing.encode(&marker),
         max_keys: headers::count(listing.limit),
@@ -133,7 +143,7 @@ pub(super) fn objects_v2(
         None => input.start_after.clone().unwrap_or_default(),
     };
     let page = listing.page(caller, &input.bucket, &after, input.fetch_owner == Some(true))?;
-    Ok(S3Response::new(ListObjectsV2Output {
+    Ok(with_keys(ListObjectsV2Output {
         name: Some(input.bucket),
         prefix: listing.encode(&listing.prefix),
         start_after: input.start_after.and_then(|key| listing.encode(&key)),
@@ -179,7 +189,7 @@ pub(super) fn versions(
         storage_class: Some(dto::ObjectVersionStorageClass::from_static(STANDARD)),
         restore_status: None,
     };
-    Ok(S3Response::new(ListObjectVersionsOutput {
+    Ok(with_keys(ListObjectVersionsOutput {
         name: Some(bucket),
         prefix: listing.encode(&listing.prefix),
         key_marker: listing.encode(&marker),
@@ -243,7 +253,7 @@ pub(super) fn uploads(
             }),
         }
     }
-    Ok(S3Response::new(ListMultipartUploadsOutput {
+    Ok(with_keys(ListMultipartUploadsOutput {
         bucket: Some(input.bucket),
         prefix: listing.encode(&listing.prefix),
         key_marker: listing.encode(&key_marker),

@@ -76,7 +76,7 @@ pub(super) async fn put_part(
     request: S3Request<UploadPartInput>,
 ) -> S3Result<S3Response<UploadPartOutput>> {
     let caller = Caller::of(&request)?;
-    let UploadPartInput { bucket, key, upload_id, body, content_length, .. } = request.input;
+    let UploadPartInput { bucket, key, upload_id, body, .. } = request.input;
     let number = part_number(request.input.part_number)?;
     let (uploads, id, plan) = blocking(move || {
         let uploads = caller.uploads(&bucket, &key)?;
@@ -87,7 +87,7 @@ pub(super) async fn put_part(
     let verifier =
         Verifier::for_object(&request.headers, plan.checksum.map(|checksum| checksum.algorithm))?;
     let (inbound, staging) =
-        (Inbound::new(body, content_length, request.trailing_headers), uploads.clone());
+        (Inbound::new(body, &request.headers, request.trailing_headers), uploads.clone());
     let (content, metadata) = inbound.receive(verifier, move || staging.stage().or_s3()).await?;
     let stored = blocking(move || uploads.put_part(&id, number, content, metadata).or_s3()).await?;
     Ok(S3Response::with_headers(UploadPartOutput::default(), receipt(&stored)))

@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use bytes::Bytes;
 use futures::StreamExt;
+use http::HeaderMap;
 use ramet_fs::Staged;
 use ramet_fs::bucket::{Content, Metadata, Object};
 use s3s::dto::StreamingBlob;
@@ -16,7 +17,7 @@ use s3s::{S3Error, S3Result, StdError, TrailingHeaders, s3_error};
 
 use super::checksum::{Verifier, payload_mismatch};
 use super::errors::{OrS3, blocking};
-use super::guard::{MAX_PUT_BYTES, too_large};
+use super::guard::{MAX_PUT_BYTES, declared_length, too_large};
 
 const BUDGET_BYTES: usize = 8 << 20;
 pub(super) const MIN_PIECE_BYTES: usize = 64 << 10;
@@ -59,16 +60,10 @@ pub(super) struct Inbound {
 impl Inbound {
     pub fn new(
         body: Option<StreamingBlob>,
-        declared: Option<i64>,
+        headers: &HeaderMap,
         trailers: Option<TrailingHeaders>,
     ) -> Self {
-        Self {
-            body,
-            declared: declared.map(i64::unsigned_abs),
-            trailers,
-            received: 0,
-            held: Bytes::new(),
-        }
+        Self { body, declared: declared_length(headers), trailers, received: 0, held: Bytes::new() }
     }
 
     /// Receives the body, with its ETag and checksum. `stage` is called, off this thread, if it is not a small one.

@@ -13,6 +13,7 @@ use super::access::check_version;
 use super::caller::Caller;
 use super::checksum::{self, Verifier};
 use super::errors::{OrS3, blocking};
+use super::listing::with_keys;
 use super::transfer::Inbound;
 use super::{conditions, headers};
 
@@ -22,7 +23,7 @@ pub(super) async fn put(
     request: S3Request<PutObjectInput>,
 ) -> S3Result<S3Response<PutObjectOutput>> {
     let caller = Caller::of(&request)?;
-    let PutObjectInput { bucket: name, key, body, content_length, .. } = request.input;
+    let PutObjectInput { bucket: name, key, body, .. } = request.input;
     let condition = conditions::for_write(&request.headers);
     let headers = headers::to_store(&request.headers)?;
     let verifier = Verifier::for_object(&request.headers, None)?;
@@ -37,7 +38,7 @@ pub(super) async fn put(
             resolved.get_or_init(|| bucket).stage().or_s3()
         }
     };
-    let (content, metadata) = Inbound::new(body, content_length, request.trailing_headers)
+    let (content, metadata) = Inbound::new(body, &request.headers, request.trailing_headers)
         .receive(verifier, stage)
         .await?;
     let stored = blocking(move || {
@@ -103,7 +104,7 @@ pub(super) fn delete_many(
             }
         }
     }
-    Ok(S3Response::new(DeleteObjectsOutput {
+    Ok(with_keys(DeleteObjectsOutput {
         deleted: Some(deleted),
         errors: Some(errors),
         ..Default::default()

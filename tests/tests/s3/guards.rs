@@ -9,7 +9,7 @@ use ramet_fs::Workspaces;
 use ramet_gateway::{Keys, s3};
 use ramet_tests::{Ramet, eventually};
 
-use crate::wire::{Reply, Wire, connect, sha256};
+use crate::wire::{Reply, Wire, connect, escape, sha256};
 use crate::{logged_bytes, noise, start};
 
 const HELLO_CRC32: &str = "NhCmhg==";
@@ -72,6 +72,18 @@ fn every_checksum_is_verified_before_the_object_appears() {
 }
 
 #[test]
+fn a_checksum_in_a_presigned_url_is_verified_unless_it_is_that_of_no_body() {
+    let app = Guarded::new();
+    let put = |key: &str, checksum: &str, body: &str| {
+        let line = format!("PUT /app/{key}?x-amz-checksum-crc32={}", escape(checksum));
+        app.1.request(&line).body(body).presigned(60).send()
+    };
+    put("right", HELLO_CRC32, "hello").ok();
+    put("right", "AAAAAA==", "hello").ok();
+    put("k", HELLO_CRC32, "jello").is(400, "BadDigest");
+}
+
+#[test]
 fn a_damaged_list_of_keys_deletes_nothing() {
     let app = Guarded::new();
     let delete =
@@ -98,6 +110,9 @@ fn a_chunked_body_must_be_whole_and_bring_its_trailer() {
     for declared in [4, 6, 1 << 20] {
         app.put().unsigned_chunks(declared, &whole).send().is(400, "IncompleteBody");
     }
+    // Framing that the signature does not announce must not end up in the file.
+    let unannounced = app.put().body(&whole).header("x-amz-decoded-content-length", 5);
+    unannounced.send().is(400, "IncompleteBody");
 }
 
 #[test]

@@ -118,3 +118,13 @@ fn a_listing_of_a_mounted_tree_shows_files_and_empty_directories() {
     assert!(pages(&s3, 2, &"x".repeat(5000), "/", &"y/".repeat(5000), 1).is_empty());
     s3.put("/app/emptied", "now a file");
 }
+
+#[test]
+fn a_carriage_return_in_a_key_survives_xml_both_ways() {
+    let (_ramet, s3) = start();
+    s3.put("/app/Icon%0D", "");
+    assert_eq!(s3.keys("app"), ["Icon&#13;"]);
+    let delete = "<Delete><Object><Key>Icon&#13;</Key></Object></Delete>";
+    assert_eq!(s3.request("POST /app?delete").body(delete).send().ok().all("Key"), ["Icon&#13;"]);
+    assert!(s3.keys("app").is_empty());
+}
