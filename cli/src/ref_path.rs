@@ -91,3 +91,9 @@ impl Location {
         self.address.ref_url(&format!("/{route}?path={}", self.path.escaped()))
     }
 }
+
+impl fmt::Display for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} in {}", self.path, self.address)
+    }
+}

@@ -11,7 +11,9 @@ use crate::diff::Node;
 use crate::diff::compare::Item;
 use crate::diff::walk::{Place, walk};
 use crate::edit::Batch;
-use crate::{Edit, Error, Files, Ino, Kind, NewInode, Result, SetInode, Staged, Tree, path};
+use crate::{
+    Edit, Error, Files, Ino, Kind, NewInode, Result, SetInode, Staged, Tree, bucket, path,
+};
 
 const TARGET: usize = 0;
 const SOURCE: usize = 1;
@@ -30,6 +32,8 @@ pub struct CopyOptions {
     pub delete: bool,
     /// Keeps times of modification. Otherwise a copy is new, so that build tools notice it.
     pub preserve: bool,
+    /// A file that replaces another takes that one's permission bits, as it has none of its own.
+    pub keep_modes: bool,
 }
 
 /// What a copy did.
@@ -55,11 +59,31 @@ pub fn lands_inside(to: &[u8], to_is_folder: bool, name: &[u8], is_folder: bool)
 impl Tree {
     /// What a path from the root names, if anything.
     pub fn find(&self, path: &[u8]) -> Result<Option<Node>> {
-        match self.resolve(Ino::ROOT, &path::normalize(path)?) {
-            Ok(ino) => Ok(Some(Node { ino, kind: self.inode(ino)?.kind })),
-            Err(Error::NotFound) => Ok(None),
-            Err(error) => Err(error),
+        let (mut node, mut reached) = (Node::directory(Ino::ROOT), Vec::new());
+        for name in path::names(&path::normalize(path)?) {
+            if !node.is_directory() {
+                return Err(self.no_folder(&reached, node)?);
+            }
+            let Some(entry) = self.lookup(node.ino, name)? else { return Ok(None) };
+            (node, reached) = (Node::from(&entry), path::join(&reached, name));
         }
+        Ok(Some(node))
+    }
+
+    /// Why a path cannot go on through `node`.
+    fn no_folder(&self, path: &[u8], node: Node) -> Result<Error> {
+        let path = path::display(path);
+        let (why, hint) = match node.kind {
+            Kind::Symlink => (
+                format!(
+                    "{path} is a symbolic link to {}",
+                    path::display(&self.read_link(node.ino)?)
+                ),
+                "no link is followed here: name the folder that it points to",
+            ),
+            _ => (format!("{path} is a file, not a folder"), "no path can lead through it"),
+        };
+        Ok(StoreError::refused(why, hint).into())
     }
 }
 
@@ -71,6 +95,8 @@ impl Files {
         let to_is_folder = target.find(&to)?.is_some_and(Node::is_directory);
         if lands_inside(&how.to, to_is_folder, &how.name, top.is_directory()) {
             to = path::join(&to, &how.name);
+        } else if !top.is_directory() && (to.is_empty() || how.to.ends_with(b"/")) {
+            return Err(Error::Invalid("the target is a folder, so add the file's name to it"));
         }
         let places = walk([&target, source], [target.find(&to)?, Some(top)], None)?;
         let clash = |place: &&Place<2>| match place.nodes {
@@ -160,12 +186,13 @@ impl Copier<'_> {
                 _ => (inos[place.parent], place.name()),
             };
             if !item.inode.is_directory() {
-                self.copy_file(&item, place.nodes[TARGET], directory, name)?;
+                self.copy_file(item, place.nodes[TARGET], directory, name)?;
             } else if !name.is_empty() {
                 let edit = self.batch.edit()?;
                 let (ino, is_new) = folder(edit, directory, name)?;
                 if is_new || index > 0 {
                     edit.copy_attributes(&item, ino)?;
+                    bucket::carry_metadata(edit, &item, ino)?;
                 }
                 inos[index] = ino;
             }
@@ -180,7 +207,7 @@ impl Copier<'_> {
 
     fn copy_file(
         &mut self,
-        item: &Item,
+        mut item: Item,
         old: Option<Node>,
         directory: Ino,
         name: &[u8],
@@ -193,11 +220,16 @@ impl Copier<'_> {
             return if is_linked { Ok(()) } else { edit.replace(*ino, directory, name).map(drop) };
         }
         let old = Item::at(self.target, old)?;
+        if let Some(old) = old.as_ref().filter(|old| old.inode.kind == Kind::File)
+            && self.how.keep_modes
+        {
+            item.inode.mode = old.inode.mode & 0o777;
+        }
         let is_current = |old: &Item| !self.how.preserve || old.inode.mtime == item.inode.mtime;
         let old = old.filter(is_current);
         let ino = match &old {
-            Some(old) if old.is_same(item)? => old.ino,
-            _ => self.write_file(item, directory, name)?,
+            Some(old) if old.is_same(&item)? => old.ino,
+            _ => self.write_file(&item, directory, name)?,
         };
         if item.inode.links > 1 {
             self.links.insert(item.ino, ino);
@@ -257,9 +289,7 @@ fn folder(edit: &mut Edit, directory: Ino, name: &[u8]) -> Result<(Ino, bool)> {
 /// Gives a copy all that its source has besides content.
 fn describe(edit: &mut Edit, item: &Item, ino: Ino, how: &CopyOptions) -> Result<()> {
     edit.copy_attributes(item, ino)?;
-    if let Some(metadata) = item.tree.object_metadata(item.ino)? {
-        edit.set_object_metadata(ino, Some(&metadata))?;
-    }
+    bucket::carry_metadata(edit, item, ino)?;
     if how.preserve { copy_time(edit, item, ino) } else { Ok(()) }
 }
 

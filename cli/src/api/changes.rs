@@ -124,7 +124,10 @@ fn compare(daemon: &Daemon, path: &RefPath, request: &DiffRequest) -> Result<(Fi
     let info = files.reference().info()?;
     let against =
         match (&request.against, info.base.or(info.mark).or(info.parents.first().copied())) {
-            (Some(name), _) => daemon.workspaces.files(&path.volume, name)?,
+            (Some(name), _) => daemon.workspaces.files(&path.volume, name).map_err(|error| {
+                let refs = format!("`ramet list {}` shows the refs", path.volume);
+                Error::from(error).hint(format!("{refs}; a path goes after --path"))
+            })?,
             (None, Some(id)) => daemon.workspaces.files_by_id(files.volume().id(), id)?,
             (None, None) => {
                 let label = files.reference().label();
@@ -164,7 +167,12 @@ async fn patch(
     Path(path): Path<RefPath>,
     Input(request): Input<DiffRequest>,
 ) -> Result<impl IntoResponse> {
-    let (_, diff) = daemon.blocking(move |daemon| compare(daemon, &path, &request)).await?;
+    let diff = daemon
+        .blocking(move |daemon| {
+            let (_, diff) = compare(daemon, &path, &request)?;
+            Ok(diff.check_patch().map(|()| diff)?)
+        })
+        .await?;
     let body = blocking_body(move |out| {
         let mut out = BufWriter::with_capacity(1 << 16, out);
         diff.write_patch(&mut out)?;

@@ -12,7 +12,7 @@ use ramet_fs::copy::{self, CopyOptions};
 use ramet_fs::diff::Node;
 use ramet_fs::import::import;
 use ramet_fs::{Files, Ino, Kind, NewInode, SetInode, Tree, path};
-use ramet_store::MAX_EXTENT_BYTES;
+use ramet_store::{MAIN, MAX_EXTENT_BYTES};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
@@ -127,7 +127,7 @@ struct WriteQuery {
     delete: bool,
     /// Keeps the archive's times of modification, or gives a file `modified`.
     preserve: bool,
-    /// A file's permission bits, in decimal; by default those of `rw-r--r--`.
+    /// A file's permission bits, in decimal; by default those of the file that it replaces, else `rw-r--r--`.
     mode: Option<u16>,
     /// A file's time of modification, in RFC 3339.
     modified: Option<String>,
@@ -136,7 +136,7 @@ struct WriteQuery {
 impl WriteQuery {
     fn options(&self) -> CopyOptions {
         let (to, name) = (self.path.0.clone(), self.name.0.clone());
-        CopyOptions { to, name, delete: self.delete, preserve: self.preserve }
+        CopyOptions { to, name, delete: self.delete, preserve: self.preserve, keep_modes: false }
     }
 }
 
@@ -181,8 +181,18 @@ pub struct Settled {
     pub path: Option<PathBuf>,
 }
 
+/// The ref that a path is in. One that does not exist is most often the start of that path.
+fn open(daemon: &Daemon, volume: &str, name: &str) -> Result<Files> {
+    daemon.workspaces.files(volume, name).map_err(|error| match Error::from(error) {
+        error if error.code == "no_ref" => error.hint(format!(
+            "a path follows its ref, as in {volume}/{MAIN}/{name}; `ramet list {volume}` shows the refs"
+        )),
+        error => error,
+    })
+}
+
 /// A frozen version of a ref, and what a path names in it.
-fn locate(files: &Files, path: &FilePath) -> Result<(Tree, Node)> {
+pub fn locate(files: &Files, path: &FilePath) -> Result<(Tree, Node)> {
     let (tree, label) = (files.tree()?, files.reference().label());
     let missing = || {
         let folder = FilePath(path::join(label.as_bytes(), path::split(&path.0).0));
@@ -209,7 +219,7 @@ async fn list_files(
 ) -> Reply<Vec<FileView>> {
     daemon
         .blocking(move |daemon| {
-            let (tree, top) = locate(&path.files(daemon)?, &query.path)?;
+            let (tree, top) = locate(&open(daemon, &path.volume, &path.reference)?, &query.path)?;
             if query.itself || !top.is_directory() {
                 return Ok(Json(vec![FileView::of(
                     &tree,
@@ -242,8 +252,9 @@ async fn read_file(
     Path(path): Path<RefPath>,
     Query(ReadQuery { path: file }): Query<ReadQuery>,
 ) -> Result<impl IntoResponse> {
-    let open = move |daemon: &Daemon| {
-        let (tree, Node { ino, kind }) = locate(&path.files(daemon)?, &file)?;
+    let start = move |daemon: &Daemon| {
+        let (tree, Node { ino, kind }) =
+            locate(&open(daemon, &path.volume, &path.reference)?, &file)?;
         match kind {
             Kind::File => Ok(tree.reader(ino, 0..tree.inode(ino)?.size)),
             Kind::Directory => Err(Error::new("is_directory", format!("{file} is a folder"))
@@ -256,7 +267,7 @@ async fn read_file(
             _ => Err(Error::new("not_file", format!("{file} is a special file, with no content"))),
         }
     };
-    let mut reader = daemon.blocking(open).await?;
+    let mut reader = daemon.blocking(start).await?;
     let body = blocking_body(move |out| Ok(io::copy(&mut reader, out).map(drop)?));
     Ok(([(CONTENT_TYPE, "application/octet-stream")], body))
 }
@@ -270,8 +281,9 @@ async fn read_archive(
     Query(query): Query<ArchiveQuery>,
 ) -> Result<impl IntoResponse> {
     let (mut name, own) = (path::normalize(&query.name.0)?, own_name(&query.path.0).to_vec());
-    let (tree, top) =
-        daemon.blocking(move |daemon| locate(&path.files(daemon)?, &query.path)).await?;
+    let (tree, top) = daemon
+        .blocking(move |daemon| locate(&open(daemon, &path.volume, &path.reference)?, &query.path))
+        .await?;
     if name.is_empty() {
         name = if top.is_directory() { b".".into() } else { own };
     }
@@ -310,9 +322,10 @@ async fn write_file(
         files.edit(|edit| edit.set(ino, &SetInode { mtime, ..SetInode::default() }))?;
         Ok::<_, Error>(ino)
     };
+    let options = CopyOptions { keep_modes: query.mode.is_none(), ..query.options() };
     daemon
         .blocking(move |daemon| {
-            Ok(Json(path.files(daemon)?.receive(&query.options(), fill)?.into()))
+            Ok(Json(open(daemon, &path.volume, &path.reference)?.receive(&options, fill)?.into()))
         })
         .await
 }
@@ -333,7 +346,11 @@ async fn write_archive(
     let fill = |files: &Files, folder| import(files, folder, archive).map(|_| folder);
     daemon
         .blocking(move |daemon| {
-            Ok(Json(path.files(daemon)?.receive(&query.options(), fill)?.into()))
+            Ok(Json(
+                open(daemon, &path.volume, &path.reference)?
+                    .receive(&query.options(), fill)?
+                    .into(),
+            ))
         })
         .await
 }
@@ -350,12 +367,16 @@ async fn copy_files(
 ) -> Reply<Copied> {
     let CopyRequest { from, from_path, path: FilePath(to), delete, preserve } = request;
     let from: Address = from.parse()?;
-    let options = CopyOptions { to, name: own_name(&from_path.0).into(), delete, preserve };
+    let name = own_name(&from_path.0).into();
+    let options = CopyOptions { to, name, delete, preserve, keep_modes: false };
     daemon
         .blocking(move |daemon| {
-            let (tree, top) =
-                locate(&daemon.workspaces.files(&from.volume, from.name())?, &from_path)?;
-            Ok(Json(path.files(daemon)?.copy_from(&tree, top, &options)?.into()))
+            let (tree, top) = locate(&open(daemon, &from.volume, from.name())?, &from_path)?;
+            Ok(Json(
+                open(daemon, &path.volume, &path.reference)?
+                    .copy_from(&tree, top, &options)?
+                    .into(),
+            ))
         })
         .await
 }

@@ -15,6 +15,7 @@ use utoipa_axum::routes;
 use super::{Input, Reply, Routes, Shared};
 use crate::daemon::Daemon;
 use crate::error::{Error, Result};
+use crate::ref_path::FilePath;
 use crate::units;
 
 const MAX_KEY_LIFETIME: Duration = Duration::from_secs(36_500 * 86_400);
@@ -165,6 +166,10 @@ async fn create_key(
     State(daemon): Shared,
     Input(request): Input<KeyRequest>,
 ) -> Reply<Credentials> {
+    if let Some(scope) = request.scope.as_ref().filter(|scope| scope.ends_with("/*")) {
+        return Err(Error::misuse(format!("the scope {scope} is a pattern"))
+            .hint("leave out the /*: a scope covers all that is beneath it"));
+    }
     let endpoint = daemon.s3.url()?;
     let expires =
         request.expires_seconds.map(|seconds| expiry(seconds, MAX_KEY_LIFETIME)).transpose()?;
@@ -212,7 +217,9 @@ fn link(daemon: &Daemon, request: &ShareRequest) -> Result<Link> {
         return Err(Error::misuse(format!("{address} names no file")).hint("write VOLUME/REF/PATH"));
     };
     let (endpoint, expires) = (daemon.s3.url()?, Some(expiry(seconds, MAX_URL_LIFETIME)?));
-    match Bucket::new(daemon.workspaces.files(volume, reference)?).open(path) {
+    let files = daemon.workspaces.files(volume, reference)?;
+    super::files::locate(&files, &FilePath(path.into()))?;
+    match Bucket::new(files).open(path) {
         Ok(_) => {}
         Err(bucket::Error::Files(error)) => return Err(error.into()),
         Err(_) => {

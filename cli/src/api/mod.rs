@@ -180,7 +180,11 @@ pub fn blocking_body(
     let (writer, reader) = tokio::io::duplex(PIPE_BYTES);
     let mut writer = SyncIoBridge::new(writer);
     let produced = tokio::task::spawn_blocking(move || produce(&mut writer));
-    let end = async { produced.await?.map(|()| Bytes::new()).map_err(io::Error::other) };
+    let end = async {
+        let produced =
+            produced.await?.inspect_err(|error| tracing::error!("a response broke off: {error}"));
+        produced.map(|()| Bytes::new()).map_err(io::Error::other)
+    };
     let bytes = tokio_util::io::ReaderStream::with_capacity(reader, PIPE_BYTES);
     Body::from_stream(futures::StreamExt::chain(bytes, futures::stream::once(end)))
 }

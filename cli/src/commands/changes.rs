@@ -13,7 +13,6 @@ use crate::api::changes::{
 };
 use crate::api::files::FileKind;
 use crate::error::{Error, Result};
-use crate::output::to_stdout;
 use crate::ref_path::FilePath;
 use crate::units;
 
@@ -73,7 +72,7 @@ impl Diff {
         if self.patch {
             let body = serde_json::to_vec(&request).map_err(Error::misuse)?;
             let patch = context.client.send("POST", &self.address.ref_url("/patch"), &body)?;
-            to_stdout(|out| write_patch(out, patch))?;
+            super::files::print_stream(context, "the patch", |out| write_patch(out, patch))?;
             if !self.exit_code {
                 return Ok(());
             }
@@ -198,6 +197,9 @@ impl Promote {
         context.print(&done, |out| {
             let target = format!("{}/{}", source.volume, done.target);
             let method = match done.method {
+                Method::UpToDate if !(request.paths.is_empty() && request.exclude.is_empty()) => {
+                    return writeln!(out, "nothing to promote among the chosen paths");
+                }
                 Method::UpToDate => {
                     return writeln!(out, "nothing to promote: {target} is up to date");
                 }

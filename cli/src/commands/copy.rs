@@ -1,5 +1,6 @@
 //! `cp`. The command reads and writes the user's own files: the daemon opens none.
 
+use std::collections::HashSet;
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
 use std::io::{self, Read};
@@ -107,6 +108,10 @@ impl Cp {
     fn check_delete(&self) -> Result<()> {
         match &self.target {
             _ if !self.delete => Ok(()),
+            _ if matches!(&self.source, End::Ref(source) if source.path.0 == b"/") => {
+                Err(Error::misuse("with --delete, the source must not end after its ref's slash")
+                    .hint("for the whole ref write VOLUME/REF/.; is a shell variable unset?"))
+            }
             End::Ref(target) if target.path.0.ends_with(b"/") => {
                 Err(Error::misuse("with --delete, the target must not end with a slash")
                     .hint("name the folder itself; is a shell variable unset?"))
@@ -137,18 +142,15 @@ impl Cp {
         let found: Vec<FileView> = context.client.get(&(source.url("files") + "&itself=true"))?;
         let is_folder = found.iter().any(|file| file.kind == FileKind::Directory);
         let name = own_name(&source.path.0);
-        let path =
-            match lands_inside(target.as_os_str().as_bytes(), target.is_dir(), name, is_folder) {
-                true => target.join(OsStr::from_bytes(name)),
-                false => target.to_owned(),
-            };
-        let (folder, name) = match path.parent().zip(path.file_name()).filter(|_| !path.is_dir()) {
-            Some((folder, name)) => (folder, name),
-            None if is_folder => (path.as_path(), OsStr::new(".")),
-            None => {
-                return Err(Error::new("is_directory", format!("{} is a folder", path.display())));
-            }
-        };
+        let is_inside =
+            lands_inside(target.as_os_str().as_bytes(), target.is_dir(), name, is_folder);
+        let path = if is_inside { target.join(OsStr::from_bytes(name)) } else { target.to_owned() };
+        // A link that the user did not name may have come from a ref, with an earlier copy.
+        let is_over_folder = path.is_dir() && !(is_inside && path.is_symlink());
+        check_replaceable(&path, is_over_folder, is_folder)?;
+        let (folder, name) = (path.parent().zip(path.file_name()))
+            .filter(|_| !is_over_folder)
+            .unwrap_or((&path, OsStr::new(".")));
         let url = format!(
             "{}&name={}",
             source.url("archive"),
@@ -173,16 +175,22 @@ impl Cp {
         let mut archive = Archive::new(stream);
         archive.set_preserve_mtime(self.preserve);
         // A folder gets its mode last, since that may forbid writing into it.
-        let mut folders = Vec::new();
+        let (mut folders, mut special) = (Vec::new(), HashSet::new());
         for entry in archive.entries()? {
             let mut entry = entry?;
-            match entry.header().entry_type() {
+            let kind = entry.header().entry_type();
+            let is_special = match kind {
+                EntryType::Link => {
+                    entry.link_name()?.is_some_and(|first| special.contains(&*first))
+                }
+                _ => matches!(kind, EntryType::Fifo | EntryType::Char | EntryType::Block),
+            };
+            match kind {
                 EntryType::Directory => folders.push(entry),
-                EntryType::Fifo | EntryType::Char | EntryType::Block => {
-                    warn(format_args!(
-                        "left out {}: it is a special file",
-                        entry.path()?.display()
-                    ));
+                _ if is_special => {
+                    let path = entry.path()?.into_owned();
+                    warn(format_args!("left out {}: it is a special file", path.display()));
+                    special.insert(path);
                 }
                 kind => {
                     if kind == EntryType::Link {
@@ -198,6 +206,28 @@ impl Cp {
         // An archive whose writer failed has an end too; only the stream's own end says that it is whole.
         io::copy(&mut archive.into_inner(), &mut io::sink()).map(drop)
     }
+}
+
+/// Refuses to put a file in place of a local folder or the reverse, and anything in place of a device.
+fn check_replaceable(path: &Path, is_folder: bool, by_folder: bool) -> Result<()> {
+    let Ok(found) = path.symlink_metadata() else { return Ok(()) };
+    let elsewhere = "remove it first, or copy to another path";
+    // `/dev/stdout` is a link, which may lead to a regular file.
+    let is_special = match found.is_symlink() {
+        true => path.parent() == Some(Path::new("/dev")),
+        false => !found.is_file(),
+    };
+    let (what, hint) = match (is_folder, by_folder) {
+        (true, true) => return Ok(()),
+        (true, false) => ("a folder", elsewhere),
+        _ if is_special => ("a special file", "the target - is standard output"),
+        (false, true) if found.is_symlink() => ("a symbolic link", elsewhere),
+        (false, true) => ("a file", elsewhere),
+        (false, false) => return Ok(()),
+    };
+    let new = if by_folder { "folder" } else { "file" };
+    let why = format!("{} is {what}, and a {new} would replace it", path.display());
+    Err(Error::new("refused", why).hint(hint))
 }
 
 /// A hard link, unlike a file, is not unpacked over what has its name.

@@ -1,6 +1,7 @@
 //! `ls` and `cat`.
 
-use std::io;
+use std::fmt::Display;
+use std::io::{self, Write};
 
 use clap::Args;
 
@@ -70,22 +71,28 @@ impl Cat {
 
 pub fn print_file(context: &Context, location: &Location) -> Result<()> {
     let mut content = context.client.send("GET", &location.url("file"), b"")?;
+    print_stream(context, location, |out| io::copy(&mut content, out).map(drop))
+}
+
+/// Prints what `copy` reads from the daemon, and tells a failure to read `what` from one to write it.
+pub fn print_stream(
+    context: &Context,
+    what: impl Display,
+    copy: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> Result<()> {
     let mut broken = None;
-    to_stdout(|out| match io::copy(&mut content, out) {
+    to_stdout(|out| match copy(out) {
         Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
             broken = Some(error);
             Ok(())
         }
-        copied => copied.map(drop),
+        copied => copied,
     })?;
-    broken.map_or(Ok(()), |error| Err(broke_off(context, location, &error)))
+    broken.map_or(Ok(()), |error| Err(broke_off(context, what, &error)))
 }
 
 /// The daemon can only end a stream early when it fails half-way.
-pub fn broke_off(context: &Context, location: &Location, error: &io::Error) -> Error {
-    Error::new(
-        "io",
-        format!("cannot read all of {} in {}: {error}", location.path, location.address),
-    )
-    .hint(format!("the cause is in {}", context.client.store().log().display()))
+pub fn broke_off(context: &Context, what: impl Display, error: &io::Error) -> Error {
+    Error::new("io", format!("cannot read all of {what}: {error}"))
+        .hint(format!("the cause is in {}", context.client.store().log().display()))
 }

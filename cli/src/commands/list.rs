@@ -1,5 +1,6 @@
 //! `list` and `log`.
 
+use std::collections::{HashMap, HashSet};
 use std::io::{self, Write};
 
 use clap::Args;
@@ -140,8 +141,13 @@ impl Log {
 
 fn draw(out: &mut dyn Write, refs: &[RefView]) -> io::Result<()> {
     let mut graph = Graph::new();
+    let above: HashMap<_, _> = refs.iter().map(|view| (&view.name, &view.parents)).collect();
     for view in refs {
-        let parents: Vec<&str> = view.parents.iter().map(String::as_str).collect();
+        // Deleted checkpoints leave lines that only repeat those of a parent.
+        let repeated: HashSet<_> =
+            view.parents.iter().filter_map(|parent| above.get(parent).copied()).flatten().collect();
+        let parents = view.parents.iter().filter(|parent| !repeated.contains(parent));
+        let parents: Vec<&str> = parents.map(String::as_str).collect();
         let (mark, note) = match view.kind {
             Kind::Branch => ('@', "branch".to_owned()),
             Kind::Checkpoint => {

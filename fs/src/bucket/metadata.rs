@@ -10,7 +10,8 @@
 use ramet_store::codec::{Reader, Writer};
 
 use super::{Error, Result};
-use crate::Version;
+use crate::diff::compare::Item;
+use crate::{Edit, Ino, SetInode, Version};
 
 const FORMAT: u8 = 1;
 const MAX_STORED_BYTES: usize = 64 << 10;
@@ -122,6 +123,17 @@ impl Metadata {
         }
         Ok((version, metadata, input.rest()))
     }
+}
+
+/// Gives `to`, a whole copy of `item`, what S3 knows of that, unless it has lapsed.
+pub(crate) fn carry_metadata(edit: &mut Edit, item: &Item, to: Ino) -> crate::Result<()> {
+    let Some(stored) = item.tree.object_metadata(item.ino)? else { return Ok(()) };
+    let (version, metadata, body) = Metadata::decode(&stored)?;
+    if version != item.inode.version && !item.inode.is_directory() {
+        return Ok(());
+    }
+    let copy = edit.set(to, &SetInode { implicit: Some(false), ..SetInode::default() })?;
+    edit.set_object_metadata(to, Some(&[&metadata.encode_with(copy.version, true), body].concat()))
 }
 
 #[cfg(test)]

@@ -17,6 +17,7 @@ mod write;
 pub use error::{Error, Result};
 pub use key::is_within;
 pub use list::{Item, Page, Query, common_prefix, list};
+pub(crate) use metadata::carry_metadata;
 pub use metadata::{Algorithm, Checksum, Metadata, PartSummary};
 pub use object::{Condition, Object, Tags};
 pub use root_disk::RootBucket;

@@ -39,7 +39,14 @@ impl<'a> Item<'a> {
 
     pub fn has_same_attributes(&self, other: &Self) -> Result<bool> {
         let plain = |inode: &Inode| (inode.mode, inode.uid, inode.gid);
-        Ok(plain(&self.inode) == plain(&other.inode) && self.xattrs()? == other.xattrs()?)
+        Ok(plain(&self.inode) == plain(&other.inode)
+            && self.xattrs()? == other.xattrs()?
+            && self.marker()? == other.marker()?)
+    }
+
+    /// What S3 has stored under a directory's own key.
+    pub fn marker(&self) -> Result<Option<Vec<u8>>> {
+        if self.inode.is_directory() { self.tree.object_metadata(self.ino) } else { Ok(None) }
     }
 
     pub fn xattrs(&self) -> Result<Vec<(Vec<u8>, Vec<u8>)>> {

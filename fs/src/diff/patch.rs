@@ -7,6 +7,7 @@ use std::io::{self, Read, Write};
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
+use ramet_store::Error as StoreError;
 use similar::{Algorithm, DiffOp, DiffTag, capture_diff_slices_deadline, group_diff_ops};
 
 use super::compare::Item;
@@ -15,6 +16,8 @@ use crate::{Kind, Result, Tree, path};
 
 /// A larger file is treated as binary, and streamed.
 const MAX_TEXT_BYTES: usize = 16 << 20;
+/// Git takes no larger patch. A sparse file, whose every zero would be hashed, can be a million times that.
+const MAX_FILE_BYTES: u64 = 1 << 30;
 const CONTEXT_LINES: usize = 3;
 /// After so long on one file, the search settles for a diff that is right but not the shortest.
 const SEARCH_TIME: Duration = Duration::from_secs(2);
@@ -148,11 +151,28 @@ impl Diff {
         Ok(Some(lines))
     }
 
+    fn patched_blobs<'a>(&'a self, change: &'a Change) -> Result<[Option<Blob<'a>>; 2]> {
+        let is_outside_git = |blob: &Blob| path::names(blob.path).all(|name| name != b".git");
+        Ok(self.blobs(change)?.map(|blob| blob.filter(is_outside_git)))
+    }
+
+    /// Fails if a file is too large for a patch.
+    pub fn check_patch(&self) -> Result<()> {
+        for change in self.changes.iter().filter(|change| change.is_modified) {
+            let blobs = self.patched_blobs(change)?;
+            if let Some(blob) = blobs.iter().flatten().find(|blob| blob.size() > MAX_FILE_BYTES) {
+                let why =
+                    format!("{} is over 1 GiB, too large for a patch", path::display(blob.path));
+                return Err(StoreError::refused(why, "leave it out with --exclude").into());
+            }
+        }
+        Ok(())
+    }
+
     /// Writes a patch that `git apply` turns the old tree into the new one with.
     pub fn write_patch(&self, out: &mut dyn Write) -> io::Result<()> {
-        let is_outside_git = |blob: &Blob| path::names(blob.path).all(|name| name != b".git");
         for change in &self.changes {
-            match self.blobs(change)?.map(|blob| blob.filter(is_outside_git)) {
+            match self.patched_blobs(change)? {
                 [Some(old), Some(new)] if old.item.inode.kind != new.item.inode.kind => {
                     write_file(out, Some(&old), None)?;
                     write_file(out, None, Some(&new))?;

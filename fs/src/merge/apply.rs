@@ -8,7 +8,7 @@ use super::Side;
 use super::decide::{Decisions, SOURCE, TARGET};
 use crate::diff::compare::Item;
 use crate::edit::Batch;
-use crate::{Files, Ino, Result, Tree};
+use crate::{Files, Ino, Result, SetInode, Tree};
 
 impl Decisions<'_> {
     pub fn apply(&self, draft: &Files) -> Result<()> {
@@ -47,7 +47,11 @@ impl Decisions<'_> {
             match Item::at(source, taken)? {
                 None => {}
                 Some(item) if self.is_shared_folder(index) => {
-                    batch.edit()?.copy_attributes(&item, ino)?;
+                    let edit = batch.edit()?;
+                    edit.copy_attributes(&item, ino)?;
+                    edit.set_object_metadata(ino, item.marker()?.as_deref())?;
+                    let implicit = Some(item.inode.implicit);
+                    edit.set(ino, &SetInode { implicit, ..SetInode::default() })?;
                 }
                 Some(item) => {
                     let (directory, name) = (inos[place.parent], place.name());

@@ -49,6 +49,22 @@ fn a_copy_lands_where_cp_would_put_it() {
 }
 
 #[test]
+fn a_copy_out_leaves_out_each_name_of_a_special_file() {
+    let ramet = unmounted();
+    let script = "mkdir in; touch in/plain; mkfifo in/a; ln in/a in/b; ramet cp ./in app/main
+                  ramet cp app/main/in ./out";
+    ramet.sh("", script);
+    assert_eq!(ramet.sh("", "ls out"), "plain\n");
+}
+
+#[test]
+fn standard_input_takes_the_mode_of_the_file_that_it_replaces() {
+    let ramet = unmounted();
+    ramet.sh("", "echo new | ramet cp - app/main/project/large");
+    assert_eq!(ramet.json("ls app/main/project/large")[0]["mode"], 0o750);
+}
+
+#[test]
 fn copying_from_a_checkpoint_restores_one_path() {
     let ramet = unmounted();
     ramet.sh(
@@ -88,7 +104,7 @@ fn list_counts_only_the_bytes_that_no_other_ref_holds() {
 #[test]
 fn a_copy_that_cannot_work_says_why_and_changes_nothing() {
     let ramet = unmounted();
-    ramet.sh("", "ramet checkpoint app start; mkdir -p clash/large trap outside; touch clash/a; ln -s ../outside trap/src");
+    ramet.sh("", "ramet checkpoint app start; mkdir -p clash/large trap outside; touch clash/a; mkfifo pipe; ln -s ../outside trap/src");
     ramet.fails("cp ./clash/. app/main/project").says(1, &["project/large is a file"]);
     ramet.fails("cp ./clash app/start").says(1, &["checkpoint"]);
     ramet.fails("cp ./missing app/main").says(1, &["./missing"]);
@@ -96,10 +112,18 @@ fn a_copy_that_cannot_work_says_why_and_changes_nothing() {
     ramet.fails("cp ./clash ./other").says(2, &["VOLUME/REF/PATH"]);
     ramet.fails("cp ./clash app/main/../x").says(2, &["`..`"]);
     ramet.fails("cp --delete ./clash/. app/main/").says(2, &["unset"]);
+    ramet.fails("cp --delete app/start/ app/main/project").says(2, &["unset"]);
+    ramet.fails("cp - app/main/new/").says(2, &["the file's name"]);
+    ramet.fails("cp ./clash/a app/main/project/large/a").says(1, &["project/large is a file"]);
+    ramet.fails("ls app/main/project/soft/a").says(1, &["project/soft is a symbolic link"]);
+    ramet.fails("cp app/main/project/src ./trap").says(1, &["trap/src is a symbolic link"]);
+    ramet.fails("cp app/main/project/large ./clash").says(1, &["clash/large is a folder"]);
+    ramet.fails("cp app/main/project/large ./pipe").says(1, &["pipe is a special file"]);
     ramet.fails("cp app/main/project/. ./trap").says(1, &["outside"]);
     ramet.fails("cat app/main/project").says(1, &["is a folder"]);
     ramet.fails("cat app/main/project/soft").says(1, &["symbolic link to ./src//a"]);
     ramet.fails("cat app/main/project/none").says(1, &["app/main has no project/none"]);
+    ramet.fails("cat app/project/large").says(1, &["as in app/main/project"]);
     ramet.fails("ls app//project").says(2, &["empty component"]);
     let (status, _) = ramet.api("PUT", "/v1/volumes/app/refs/main/archive?path=new", "no archive");
     assert_eq!(

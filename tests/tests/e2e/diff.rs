@@ -36,7 +36,9 @@ fn diff_lists_what_was_added_changed_removed_and_renamed() {
     assert_eq!(ramet.run("diff app/try --exit-code --patch --path same").status, 0);
     assert_eq!(ramet.json("diff app/try --path new --path old")["changes"][0]["from"], "old");
     ramet.fails(["diff", "app/try", "--path", ""]).says(2, &["empty"]);
-    ramet.fails("diff app/try nothing").says(1, &["no branch or checkpoint nothing"]);
+    ramet.fails("diff app/try nothing").says(1, &["no branch or checkpoint nothing", "--path"]);
+    ramet.sh(ramet.path("app/try"), "truncate -s 100T vast");
+    ramet.fails("diff app/try --patch").says(1, &["vast is over 1 GiB", "--exclude"]);
 }
 
 #[test]

@@ -124,6 +124,7 @@ fn a_bad_scope_makes_no_key() {
         ramet.fails(["env", "--scope", scope]).says(2, &["empty component"]);
     }
     ramet.fails("key create --scope app/none").says(1, &["none"]);
+    ramet.fails("key create --scope app/main/out/*").says(2, &["leave out the /*"]);
     ramet.fails("key revoke RKNONE").says(1, &["RKNONE", "key list"]);
     assert_eq!(ramet.json("key list").as_array().unwrap().len(), 1);
 }
@@ -136,12 +137,15 @@ fn a_shared_link_opens_one_file_until_it_is_revoked() {
     let url = link["url"].as_str().unwrap();
     let fetch = |url: &str| ramet.sh("", &format!("curl -sS --noproxy '*' '{url}'"));
     assert_eq!(fetch(url), "report\n");
+    let ranges = format!("for r in 0-1 0-1,3-4; do curl -sS --noproxy '*' -r $r '{url}'; done");
+    assert_eq!(ramet.sh("", &ranges), "rereport\n");
     assert!(
         fetch(&url.replace("%C3%A9/a%20b%2B100%25", "other")).contains("SignatureDoesNotMatch")
     );
     ramet.ok(["key", "revoke", link["key"]["id"].as_str().unwrap()]);
     assert!(fetch(url).contains("InvalidAccessKeyId"));
     ramet.fails("share app/main/é").says(1, &["not a regular file"]);
+    ramet.fails("share app/main/none").says(1, &["app/main has no none"]);
     ramet.fails("share app/main").says(2, &["VOLUME/REF/PATH"]);
     ramet.fails("share app/main/other --expires 8d").says(2, &["7d"]);
 }

@@ -40,6 +40,23 @@ fn a_marker_keeps_a_small_body_through_copies_both_ways() {
 }
 
 #[test]
+fn a_merge_and_cp_bring_markers_and_headers_along() {
+    let (ramet, s3) = start();
+    s3.put("/app/d/old", "1");
+    ramet.ok("branch app try");
+    s3.put("/app/meanwhile", "1");
+    s3.put("/app--try/d/", "body");
+    let put = s3.request("PUT /app--try/d/new").body("2").header("content-type", "text/x-mine");
+    let etag = put.send().ok().etag();
+    ramet.sh("", "ramet promote app/try; ramet cp app/main/d app/main/copy");
+    for folder in ["d", "copy"] {
+        assert_eq!(s3.get(&format!("/app/{folder}/")).text(), "body");
+        let new = s3.get(&format!("/app/{folder}/new"));
+        assert_eq!((&new.etag(), new.header("content-type")), (&etag, Some("text/x-mine")));
+    }
+}
+
+#[test]
 fn a_key_that_a_tree_cannot_hold_is_refused_by_name() {
     let (_ramet, s3) = start();
     s3.put("/app/a/f", "1");
