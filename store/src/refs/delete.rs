@@ -56,19 +56,27 @@ impl Volume {
     }
 
     /// The refs whose time is up, and automatic checkpoints that serve nothing. With `all_automatic`,
-    /// every automatic checkpoint that is not a branch's base.
+    /// every automatic checkpoint that is not a base. The newest come first, and so before their bases.
     pub fn expired(&self, all_automatic: bool) -> Vec<RefId> {
         let (now, table) = (self.now(), self.table.lock());
-        let infos = || table.rows().map(|row| &row.info);
-        let needed = table.needed_bases(|info| !(all_automatic && info.is_automatic()));
         let is_over = |info: &&RefInfo| match info.is_automatic() {
-            true => {
-                !needed.contains(&info.id)
-                    && (all_automatic || info.expires.is_none_or(|at| at <= now))
-            }
+            true => all_automatic || info.expires.is_none_or(|at| at <= now),
             false => info.expires.is_some_and(|at| at <= now),
         };
-        infos().filter(|info| info.host.is_none()).filter(is_over).map(|info| info.id).collect()
+        let own = table.rows().map(|row| &row.info).filter(|info| info.host.is_none());
+        let (automatic, named): (Vec<_>, Vec<_>) =
+            own.filter(is_over).partition(|info| info.is_automatic());
+        let mut going: BTreeSet<RefId> = automatic.iter().map(|info| info.id).collect();
+        // One that must stay may need a base of its own.
+        while !going.is_empty() {
+            let needed = table.needed_bases(|info| !(all_automatic && going.contains(&info.id)));
+            if going.is_disjoint(&needed) {
+                break;
+            }
+            going.retain(|id| !needed.contains(id));
+        }
+        going.extend(named.iter().map(|info| info.id));
+        going.into_iter().rev().collect()
     }
 }
 
