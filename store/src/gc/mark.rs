@@ -8,7 +8,10 @@ use crate::address::Address;
 use crate::tree::{Child, Nodes, Place, Tree};
 
 /// Whether to leave out an extent, or a node with all beneath it.
-pub(crate) type Skip<'a> = &'a dyn Fn(Address, u32) -> Result<bool>;
+///
+/// The address must go by reference. By value, Rust 1.95 with optimisation uses one copy of it for
+/// this call and for [`keep`], so a callee that changes its own argument moves what is marked.
+pub(crate) type Skip<'a> = &'a dyn Fn(&Address, u32) -> Result<bool>;
 
 pub(crate) struct Marker<'a> {
     nodes: &'a Nodes,
@@ -45,7 +48,7 @@ impl<'a> Marker<'a> {
         let node = match child.place() {
             Place::Memory(node) => node,
             Place::Log(stored) if !self.seen.insert(stored.address) => return Ok(()),
-            Place::Log(stored) if (self.skip)(stored.address, stored.len)? => return Ok(()),
+            Place::Log(stored) if (self.skip)(&stored.address, stored.len)? => return Ok(()),
             Place::Log(stored) => {
                 keep(&mut self.live, (stored.address, stored.len));
                 self.nodes.read(stored)?
@@ -53,7 +56,7 @@ impl<'a> Marker<'a> {
         };
         for extent in node.extents() {
             let (address, len) = extent?.footprint();
-            if !(self.skip)(address, len)? {
+            if !(self.skip)(&address, len)? {
                 keep(&mut self.live, (address, len));
             }
         }

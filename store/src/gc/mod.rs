@@ -67,7 +67,7 @@ impl Volume {
         if roots.has_pins {
             self.backlog.add_dropped(1);
         }
-        let live = self.mark_local(roots.trees)?;
+        let live = self.mark_local(roots.trees.into_iter().chain(roots.catalogs).collect())?;
         sweep::sweep(&self.nodes.log, &live, roots.floor, &self.shared.tuning)?;
         Ok(ranges::total_bytes(&live))
     }

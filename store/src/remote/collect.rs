@@ -17,7 +17,7 @@ use super::state::{Change, Header, Member, Published, State};
 use crate::address::Address;
 use crate::gc::mark::{Marker, mark};
 use crate::gc::ranges::{Live, intersect, keep, subtract, total_bytes};
-use crate::{Result, Volume};
+use crate::{Error, Result, Volume};
 
 /// Packs under an eighth of the full size are joined once there are this many.
 const MANY_SMALL_PACKS: usize = 8;
@@ -151,21 +151,32 @@ impl Session<'_> {
             room = room.saturating_sub(bytes);
         }
         let (link, volume) = (self.link, self.volume.id());
-        link.each(&groups, 1, |(id, group)| {
+        let copies = link.each(&groups, 1, |(id, group)| {
             let mut parts = std::collections::BTreeMap::<Address, Vec<u8>>::new();
             for (pack, alive) in group {
-                let source = link.download(volume, pack)?;
+                let source = match link.download(volume, pack) {
+                    Err(Error::Damaged(what)) => {
+                        tracing::warn!(what, "gc leaves a damaged pack as it is");
+                        continue;
+                    }
+                    source => source?,
+                };
                 for (address, len) in split(alive, u32::MAX).into_iter().flatten() {
                     let bytes = parts.entry(address).or_insert(vec![0; len as usize]);
                     source.container.read(address, bytes)?;
                 }
             }
+            if parts.is_empty() {
+                return Ok(None);
+            }
             let lengths = parts.iter().map(|(at, bytes)| (*at, crate::codec::len32(bytes.len())));
-            link.upload(volume, *id, &lengths.collect::<Vec<_>>(), |address, out| {
+            let read = |address, out: &mut [u8]| {
                 out.copy_from_slice(&parts[&address]);
                 Ok(())
-            })
-        })
+            };
+            link.upload(volume, *id, &lengths.collect::<Vec<_>>(), read).map(Some)
+        })?;
+        Ok(copies.into_iter().flatten().collect())
     }
 
     /// Gives up the condemned packs, but for those that a tree of this host needs.
@@ -180,7 +191,7 @@ impl Session<'_> {
         let root_of = |published: &Arc<Published>| published.root.map(|root| root.node.address);
         let published: HashSet<Address> = base.refs.values().filter_map(root_of).collect();
         let reached =
-            mark(&self.volume.nodes, trees, &|address, _| Ok(published.contains(&address)))?;
+            mark(&self.volume.nodes, trees, &|address, _| Ok(published.contains(address)))?;
         let mut reprieved = Vec::new();
         for pack in condemned {
             let mut spanned = Live::new();

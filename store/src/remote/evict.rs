@@ -1,7 +1,8 @@
 //! Lets go of local bytes that the bucket holds.
 //!
 //! Eviction is gc with a narrower idea of what is alive: in the oldest segments, nothing that a
-//! live pack of a confirmed state holds. What is not published is never evicted.
+//! live pack of a confirmed state holds. What is not published is never evicted, and nothing is
+//! by a host that the bucket no longer counts as a member.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -13,7 +14,7 @@ use crate::gc::mark::mark;
 use crate::gc::ranges::{Live, keep};
 use crate::log::Holder;
 use crate::tree::Tree;
-use crate::{Result, Volume};
+use crate::{Error, Result, Volume};
 
 /// The disk is short when less than a tenth of it is free, and less than this.
 const AMPLE_FREE_BYTES: u64 = 2 << 30;
@@ -37,7 +38,8 @@ impl Volume {
             address.segment.number < evicted_below
                 && log.mirror.holds(&state, address, len).unwrap_or(false)
         };
-        let skip = |address, len| Ok(self.is_only_remote(address) || is_evicted(address, len));
+        let skip =
+            |&address: &Address, len| Ok(self.is_only_remote(address) || is_evicted(address, len));
         let mut live = mark(&self.nodes, trees, &skip)?;
 
         // Another host's tree can bring back bytes that were dead when a segment was repacked.
@@ -54,16 +56,26 @@ impl Volume {
     /// Frees about `bytes` of published data, oldest first.
     pub fn evict(self: &Arc<Self>, bytes: u64) -> Result<()> {
         let mut session = Session::begin(self)?;
-        let (state, mut passed, mut below) = (session.state(), 0, 0);
+        let (mut passed, mut below) = (0, 0);
         for (id, size) in self.nodes.log.segments.sizes() {
             if passed < bytes {
                 (passed, below) = (passed + size, id.number.saturating_add(1));
             }
         }
-        let has_moved = session.mirror.evicted_below.fetch_max(below, Ordering::Relaxed) < below;
-        if state.number == 0 || !has_moved && session.memory.evicted_at == state.number {
+        let moves = session.mirror.evicted_below.load(Ordering::Relaxed) < below;
+        let known = session.state().number;
+        if known == 0 || !moves && session.memory.evicted_at == known {
             return Ok(());
         }
+        match session.catch_up() {
+            // A bucket that is down still holds what it has confirmed.
+            Ok(()) | Err(Error::Remote(_)) => {}
+            // This host is cut off, or the bucket has lost objects: these may be the last copies.
+            Err(Error::Refused { .. }) => return Ok(()),
+            Err(error) => return Err(error),
+        }
+        let state = session.state();
+        session.mirror.evicted_below.fetch_max(below, Ordering::Relaxed);
         session.mirror.save(&state, session.memory.token)?;
         session.memory.evicted_at = state.number;
         drop(session);

@@ -11,6 +11,7 @@ use super::HostId;
 use super::pack::{Pack, split};
 use super::session::Session;
 use super::state::{Change, Published, State};
+use crate::address::Address;
 use crate::gc::mark::mark;
 use crate::gc::ranges::total_bytes;
 use crate::refs::SCRATCH;
@@ -24,6 +25,10 @@ impl Session<'_> {
     pub fn publish(&mut self) -> Result<bool> {
         let Self { volume, mirror, link, .. } = *self;
         let (base, as_of, host) = (self.state(), volume.now(), link.host);
+        // A condemned pack may hold the only copy of evicted bytes, which would be sent as zeros.
+        if base.unacknowledged(host).next().is_some() {
+            return Ok(false);
+        }
         // The trees stay pinned until they are uploaded.
         let (mut captured, mut changed) = (Captured::new(), Vec::new());
         for ((mut info, tree), root) in volume.flush_refs()? {
@@ -36,8 +41,9 @@ impl Session<'_> {
             }
             captured.insert(id, is_own.then(|| Arc::new(Published { info, root, host, as_of })));
         }
-        let is_there =
-            |address, len| Ok(volume.is_only_remote(address) || mirror.holds(&base, address, len)?);
+        let is_there = |&address: &Address, len| {
+            Ok(volume.is_only_remote(address) || mirror.holds(&base, address, len)?)
+        };
         let mut missing = mark(&volume.nodes, &changed, &is_there)?;
         mirror.subtract_held(&base, &mut missing)?;
 

@@ -27,7 +27,10 @@ pub(super) struct Catalog {
 
 /// All that is alive at one instant.
 pub(crate) struct Roots {
+    /// Of refs and snapshots. Gc keeps them for as long as they are held here.
     pub trees: Vec<Arc<Tree>>,
+    /// Nothing pins these, so only a gc may read them.
+    pub catalogs: [Arc<Tree>; 2],
     /// Bytes from here on may be alive though no tree reaches them.
     pub floor: Position,
     /// Some trees were alive only for a snapshot's sake.
@@ -169,14 +172,13 @@ impl Volume {
         let capture = self.capture(&mut table)?;
         let open_floors = table.rows().map(|row| Position(row.slot.floor.load(Ordering::SeqCst)));
         let floor = open_floors.fold(capture.replay.position(), Position::min);
-        let (mut trees, has_pins) = (table.live_trees(), table.pinned_trees().next().is_some());
+        let (trees, has_pins) = (table.live_trees(), table.pinned_trees().next().is_some());
         drop(table);
 
         self.write_capture(&mut catalog, capture)?;
         let twin = catalog.anchor.newest().clone();
         self.write_anchor(&mut catalog, twin)?;
-        trees.extend(catalog.copies.clone().map(Arc::new));
-        Ok(Roots { trees, floor, has_pins })
+        Ok(Roots { trees, catalogs: catalog.copies.clone().map(Arc::new), floor, has_pins })
     }
 
     /// Writes again what is bad of the anchor and the catalog, and says what that was.
