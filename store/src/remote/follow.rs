@@ -10,11 +10,13 @@ use std::sync::Arc;
 use super::HostId;
 use super::session::Session;
 use super::state::{Published, State};
-use crate::refs::{Plan, RefChange};
+use crate::refs::{Plan, RefChange, Table};
 use crate::{Intent, RefId, RefInfo, RefKind, Result, names};
 
 /// How many refs one record adopts.
 const ADOPTED_AT_ONCE: usize = 256;
+/// Bounds the parents that a branch gains when it is taken over.
+const MAX_LINKED: usize = 256;
 
 /// What views must be told.
 #[derive(Default)]
@@ -53,7 +55,10 @@ impl Session<'_> {
             let (Ok(local), Ok(tree)) = (reference.info(), reference.slot.tree()) else { continue };
             let is_current = match published.host == host {
                 true => local.host.is_none() && !attaching,
-                false => local == published.info_at(host) && tree.is(&published.tree()),
+                false => {
+                    local == self.described(&self.volume.table.lock(), state, published)
+                        && tree.is(&published.tree())
+                }
             };
             if is_current {
                 continue;
@@ -67,7 +72,8 @@ impl Session<'_> {
                     let Ok(row) = plan.table.row(*id) else { return Ok(None) };
                     let tree = row.slot.tree()?;
                     let mut versions = previous.refs.get(id).into_iter().chain([published]);
-                    let is_lost = row.info.host.is_none() && published.host != host;
+                    // A new copy's `main` is only a placeholder.
+                    let is_lost = !attaching && row.info.host.is_none() && published.host != host;
                     let has_more = is_lost && !versions.any(|version| version.tree().is(&tree));
                     let why = format!("host {} took it over", state.describe(published.host));
                     let kept = has_more.then(|| self.keep_aside(plan, &row.info, &why));
@@ -86,17 +92,31 @@ impl Session<'_> {
     }
 
     fn adoption(&self, plan: &Plan, state: &State, published: &Published) -> RefChange {
-        let mut info = published.info_at(self.link.host);
-        // Its last host may have published it before it saw that a checkpoint had gone.
-        if info.host.is_none() {
-            let exists = |id: &RefId| match plan.table.row(*id) {
-                Ok(row) if row.info.host.is_none() => true,
-                _ => state.refs.contains_key(id),
-            };
-            info.parents.retain(exists);
-            (info.base, info.mark) = (info.base.filter(exists), info.mark.filter(exists));
+        let mut info = self.described(plan.table, state, published);
+        let previous = plan.table.row(info.id).ok().and_then(|row| row.info.host);
+        if info.kind == RefKind::Branch && info.host.is_none() && previous.is_some() {
+            link_checkpoints(plan.table, &mut info, previous);
         }
         RefChange::Adopt { info, root: published.root }
+    }
+
+    /// A published ref as the table should describe it. Its host may not have seen yet that a
+    /// checkpoint has gone, and may never: a stand-in that the table has for its base then stays.
+    fn described(&self, table: &Table, state: &State, published: &Published) -> RefInfo {
+        let mut info = published.info_at(self.link.host);
+        let local = |id: RefId| table.row(id).ok().map(|row| &row.info);
+        // One that only the table has is about to be removed, which makes that stand-in.
+        let exists = |id: &RefId| local(*id).is_some() || state.refs.contains_key(id);
+        let is_gone = |id: RefId| {
+            local(id).is_none() && state.refs.get(&id).is_none_or(|old| old.host == self.link.host)
+        };
+        let base = local(info.id).and_then(|old| local(old.base?));
+        let stand_in = base.filter(|base| base.host.is_none()).map(|base| base.id);
+        info.parents.retain(exists);
+        info.base =
+            stand_in.filter(|_| info.base.is_some_and(is_gone)).or(info.base.filter(exists));
+        info.mark = info.mark.filter(exists);
+        info
     }
 
     /// Puts a copy of one of this host's refs under a new name. Returns its id, and what to say.
@@ -186,6 +206,26 @@ impl Session<'_> {
             }
         }
         notice
+    }
+}
+
+/// Has a branch that is taken over follow the checkpoints which forks and promotes on other hosts
+/// took of it. Its `previous` host never heard of them.
+fn link_checkpoints(table: &Table, branch: &mut RefInfo, previous: Option<HostId>) {
+    let infos = || table.rows().map(|row| &row.info);
+    let unlinked: Vec<_> = infos()
+        .filter(|info| info.origin == Some(branch.id) && info.host != previous)
+        .filter(|info| info.is_automatic() && info.expires.is_none())
+        .collect();
+    for taken in &unlinked[unlinked.len().saturating_sub(MAX_LINKED)..] {
+        if !branch.parents.contains(&taken.id) {
+            branch.parents.push(taken.id);
+        }
+        let was_promoted = infos().any(|info| info.parents.contains(&taken.id))
+            && infos().all(|info| info.base != Some(taken.id));
+        if was_promoted && taken.host.is_none() && taken.base == branch.base {
+            branch.base = branch.base.and(Some(taken.id));
+        }
     }
 }
 
