@@ -94,7 +94,7 @@ impl Extent {
         log.read(self.address, blocks, |blocks| self.check(blocks))
     }
 
-    fn check(&self, blocks: &[u8]) -> Result<()> {
+    pub(crate) fn check(&self, blocks: &[u8]) -> Result<()> {
         if blocks.chunks(BLOCK_BYTES).map(crc32_iscsi).eq(self.checksums.iter().copied()) {
             return Ok(());
         }

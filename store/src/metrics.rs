@@ -106,13 +106,13 @@ macro_rules! timed {
     };
 }
 
-/// The state of the cache of tree nodes.
+/// The state of a cache.
 #[derive(Clone, Copy, Debug)]
 pub struct CacheUse {
     /// Loads that it answered.
     pub hits: u64,
-    /// Loads that went to the log.
+    /// Loads that went past it.
     pub misses: u64,
-    /// The memory of the nodes in it.
+    /// The size of what it holds.
     pub bytes: u64,
 }

@@ -1,4 +1,4 @@
-//! Checks what a volume has on its disk, and not what the caches remember of it.
+//! Checks what a volume has on its disk and in its bucket, and not what the caches remember of it.
 //!
 //! The anchor and the catalog are whole in memory, so damage to them is repaired. All else is named.
 
@@ -23,17 +23,22 @@ impl Verifier {
             Err(error) => return Err(error),
         }
         volume.nodes.log.segments.forget_caches()?;
+        volume.forget_fetched()?;
         Ok(Self { volume, checker: Checker::default() })
     }
 
     /// Checks both slots of the anchor and both copies of the catalog, and says what it rewrote.
     pub fn repair_roots(&mut self) -> Result<Vec<String>> {
         let nodes = self.volume.nodes.clone();
-        self.volume.repair_roots(|catalog| self.checker.check(&nodes, catalog).is_empty())
+        self.checker.audits = false;
+        let is_sound = |flaws: Vec<Flaw>| flaws.is_empty();
+        self.volume.repair_roots(|catalog| self.checker.check(&nodes, catalog).is_ok_and(is_sound))
     }
 
-    /// Checks every node and every extent of a snapshot of this volume.
-    pub fn check(&mut self, snapshot: &Snapshot) -> Vec<Flaw> {
+    /// Checks every node and every extent of a snapshot of this volume. It fails only if the
+    /// bucket does not answer.
+    pub fn check(&mut self, snapshot: &Snapshot) -> Result<Vec<Flaw>> {
+        self.checker.audits = true;
         self.checker.check(&snapshot.nodes, &snapshot.tree)
     }
 

@@ -237,9 +237,14 @@ async fn list_refs(
             refs.sort_by_key(|info| info.kind == RefKind::Checkpoint);
             let mut views = RefView::all(&volume, refs);
             if query.unique == Some(true) {
-                let unique = volume.unique_bytes().map_err(|error| {
-                    Error::from(error).hint("`ramet list --quick` does not read the refs' trees")
-                })?;
+                let unique = match volume.unique_bytes() {
+                    // The refs themselves are known without the bucket.
+                    Err(ramet_store::Error::Remote(_)) => return Ok(Json(views)),
+                    counted => counted.map_err(|error| {
+                        Error::from(error)
+                            .hint("`ramet list --quick` does not read the refs' trees")
+                    })?,
+                };
                 for view in &mut views {
                     view.unique_bytes = Some(unique.get(&RefId(view.id)).copied().unwrap_or(0));
                 }

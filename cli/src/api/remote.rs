@@ -113,7 +113,7 @@ impl RemoteView {
             url: saved.access.url,
             host: remote.host().to_string(),
             cache_bytes: saved.cache_bytes,
-            fetched_bytes: remote.cached_bytes(),
+            fetched_bytes: remote.cache_use().bytes,
             volumes: volumes.map(|volume| PublicationView::of(&volume)).collect(),
         })
     }

@@ -3,6 +3,7 @@
 use axum::Json;
 use axum::extract::{Path, State};
 use ramet_store::Volume;
+use ramet_store::remote::Reclaimed;
 use serde::{Deserialize, Deserializer, Serialize};
 use utoipa::ToSchema;
 use utoipa_axum::routes;
@@ -39,9 +40,22 @@ pub struct GcView {
     pub live_bytes: u64,
     /// What the volume takes on the local disk now.
     pub stored_bytes: u64,
+    /// What gc did in the bucket, if the store has a remote.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub remote: Option<RemoteGcView>,
     /// Why gc failed on this volume, if it did.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub problem: Option<Error>,
+}
+
+/// What gc did to one volume in the bucket.
+#[derive(Deserialize, Serialize, ToSchema)]
+pub struct RemoteGcView {
+    pub freed_bytes: u64,
+    /// What the volume takes there now.
+    pub stored_bytes: u64,
+    /// The part of that which goes once every other host has answered.
+    pub condemned_bytes: u64,
 }
 
 #[derive(Deserialize, Serialize, ToSchema)]
@@ -90,6 +104,18 @@ pub struct SettingsRequest {
     #[serde(default, deserialize_with = "present", skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<u64>)]
     pub quota_bytes: Option<Option<u64>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub durability: Option<Durability>,
+}
+
+/// What a sync waits for.
+#[derive(Clone, Copy, Deserialize, PartialEq, Serialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Durability {
+    /// The local disk.
+    Local,
+    /// The bucket too.
+    Remote,
 }
 
 /// Tells a field that is null from one that is left out.
@@ -105,6 +131,7 @@ pub struct SettingsView {
     pub quota_bytes: Option<u64>,
     /// What counts against the quota.
     pub stored_bytes: u64,
+    pub durability: Durability,
 }
 
 impl SettingsView {
@@ -113,6 +140,10 @@ impl SettingsView {
             volume: volume.name().into(),
             quota_bytes: volume.quota(),
             stored_bytes: volume.stored_bytes(),
+            durability: match volume.waits_for_remote() {
+                true => Durability::Remote,
+                false => Durability::Local,
+            },
         }
     }
 }
@@ -128,7 +159,7 @@ fn chosen(daemon: &Daemon, volume: Option<String>) -> Result<Vec<String>> {
     }
 }
 
-/// Free the space of all that no ref and no reader reaches
+/// Free the space of all that no ref and no reader reaches, on the disk and in the bucket
 ///
 /// Writers go on meanwhile. A volume that fails does not stop the others.
 #[utoipa::path(post, path = "/v1/gc", tag = "volumes", request_body = GcRequest,
@@ -136,26 +167,38 @@ fn chosen(daemon: &Daemon, volume: Option<String>) -> Result<Vec<String>> {
 async fn gc(State(daemon): Shared, Input(request): Input<GcRequest>) -> Reply<Vec<GcView>> {
     daemon
         .blocking(move |daemon| {
-            let workspaces = &daemon.workspaces;
-            let collect = |name: &str| {
-                workspaces.collect(&workspaces.store().volume(name)?, request.drop_auto)
-            };
-            let view = |volume: String| match collect(&volume) {
-                Ok(done) => GcView {
-                    volume,
-                    freed_bytes: done.freed_bytes,
-                    live_bytes: done.live_bytes,
-                    stored_bytes: done.stored_bytes,
-                    problem: None,
-                },
-                Err(error) => GcView { volume, problem: Some(error.into()), ..GcView::default() },
+            let view = |volume: String| {
+                let mut view = GcView { volume, ..GcView::default() };
+                view.problem = view.fill(daemon, request.drop_auto).err();
+                view
             };
             Ok(Json(chosen(daemon, request.volume)?.into_iter().map(view).collect()))
         })
         .await
 }
 
-/// Check every checksum on the disk, and name each damaged file
+impl GcView {
+    /// The local disk comes first, so that a bucket which is down does not keep it full.
+    fn fill(&mut self, daemon: &Daemon, drop_auto: bool) -> Result<()> {
+        let store = daemon.workspaces.store();
+        let volume = store.volume(&self.volume)?;
+        let done = daemon.workspaces.collect(&volume, drop_auto)?;
+        (self.freed_bytes, self.live_bytes, self.stored_bytes) =
+            (done.freed_bytes, done.live_bytes, done.stored_bytes);
+        if store.remote().is_some() {
+            let Reclaimed { freed_bytes, stored_bytes, condemned_bytes } =
+                volume.collect_remote().map_err(|error| {
+                    let mut error = Error::from(error);
+                    error.message += " (the local disk has been collected)";
+                    error
+                })?;
+            self.remote = Some(RemoteGcView { freed_bytes, stored_bytes, condemned_bytes });
+        }
+        Ok(())
+    }
+}
+
+/// Check every checksum on the disk and in the bucket, and name each damaged file
 #[utoipa::path(post, path = "/v1/verify", tag = "volumes", request_body = VerifyRequest,
     responses((status = OK, description = "By volume; damage is no failure of the request", body = [VerifyView])))]
 async fn verify(
@@ -234,6 +277,10 @@ async fn set_settings(
     daemon
         .blocking(move |daemon| {
             let volume = daemon.workspaces.store().volume(&path.volume)?;
+            // This one can be refused, and then nothing has changed.
+            if let Some(durability) = request.durability {
+                volume.set_waits_for_remote(durability == Durability::Remote)?;
+            }
             if let Some(quota) = request.quota_bytes {
                 volume.set_quota(quota)?;
             }

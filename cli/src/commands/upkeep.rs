@@ -7,7 +7,7 @@ use clap::Args;
 use super::Context;
 use crate::address::Address;
 use crate::api::upkeep::{
-    GcRequest, GcView, SettingsRequest, SettingsView, VerifyRequest, VerifyView,
+    Durability, GcRequest, GcView, SettingsRequest, SettingsView, VerifyRequest, VerifyView,
 };
 use crate::error::{Doing, Error, Result};
 use crate::output::{self, printable};
@@ -66,7 +66,22 @@ impl Gc {
                     out,
                     "{}: freed {freed}; now takes {stored} for {live} in use",
                     view.volume
-                )
+                )?;
+                view.remote.iter().try_for_each(|remote| {
+                    let [freed, stored] =
+                        [remote.freed_bytes, remote.stored_bytes].map(units::size);
+                    write!(
+                        out,
+                        "{}: freed {freed} in the bucket; now takes {stored}",
+                        view.volume
+                    )?;
+                    match remote.condemned_bytes {
+                        0 => writeln!(out),
+                        bytes => {
+                            writeln!(out, ", of which {} waits for other hosts", units::size(bytes))
+                        }
+                    }
+                })
             })
         })?;
         report(context, "collect", views.iter().map(|view| (&view.volume, &view.problem)))
@@ -126,7 +141,7 @@ fn describe(out: &mut dyn Write, view: &VerifyView) -> io::Result<()> {
 pub struct Set {
     #[arg(value_parser = whole_volume)]
     volume: Address,
-    /// quota=SIZE or quota=none. With no setting, they are shown
+    /// quota=SIZE, quota=none, durability=local or durability=remote. With no setting, they are shown
     #[arg(value_name = "NAME=VALUE")]
     settings: Vec<String>,
 }
@@ -138,9 +153,12 @@ impl Set {
             match setting.split_once('=') {
                 Some(("quota", "none")) => request.quota_bytes = Some(None),
                 Some(("quota", size)) => request.quota_bytes = Some(Some(units::parse_size(size)?)),
+                Some(("durability", "local")) => request.durability = Some(Durability::Local),
+                Some(("durability", "remote")) => request.durability = Some(Durability::Remote),
                 _ => {
-                    return Err(Error::misuse(format!("{setting:?} is not a setting"))
-                        .hint("write quota=10G or quota=none"));
+                    return Err(Error::misuse(format!("{setting:?} is not a setting")).hint(
+                        "write quota=10G, quota=none, durability=local or durability=remote",
+                    ));
                 }
             }
         }
@@ -154,7 +172,9 @@ impl Set {
             ));
         }
         context.print(&view, |out| {
-            writeln!(out, "quota={}", view.quota_bytes.map_or("none".into(), units::size))
+            let durability = if view.durability == Durability::Remote { "remote" } else { "local" };
+            writeln!(out, "quota={}", view.quota_bytes.map_or("none".into(), units::size))?;
+            writeln!(out, "durability={durability}")
         })
     }
 }

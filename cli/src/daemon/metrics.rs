@@ -8,6 +8,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use ramet_store::Volume;
 use ramet_store::metrics::{self, BOUNDS_MICROS, Latency};
+use ramet_store::remote::{Publication, Remote};
 use tokio::net::TcpListener;
 
 use super::Daemon;
@@ -83,8 +84,7 @@ impl Page {
         volumes: &[Arc<Volume>],
         value: impl Fn(&Arc<Volume>) -> Option<V>,
     ) {
-        let sample =
-            |volume: &Arc<Volume>| Some((format!("volume=\"{}\"", volume.name()), value(volume)?));
+        let sample = |volume: &Arc<Volume>| Some((label(volume), value(volume)?));
         self.family(name, help, volumes.iter().filter_map(sample));
     }
 
@@ -156,11 +156,44 @@ pub fn render(daemon: &Daemon) -> Result<String> {
     page.per_volume("ramet_volume_refs", "Its branches and checkpoints.", &volumes, |volume| {
         Some(volume.refs().len())
     });
+    if let Some(remote) = store.remote() {
+        render_remote(&mut page, &remote, &volumes);
+    }
 
     let started = daemon.started.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
     page.single("process_start_time_seconds", "When the daemon started.", started);
     page.single("process_resident_memory_bytes", "The daemon's memory.", resident_bytes()?);
     Ok(page.0)
+}
+
+fn render_remote(page: &mut Page, remote: &Remote, volumes: &[Arc<Volume>]) {
+    let publications: Vec<_> =
+        volumes.iter().map(|volume| (label(volume), volume.publication())).collect();
+    let mut per_volume = |name, help, value: fn(&Publication) -> f64| {
+        page.family(name, help, publications.iter().map(|(label, of)| (label.clone(), value(of))));
+    };
+    per_volume("ramet_remote_lag_seconds", "For how long the bucket has lacked changes.", |of| {
+        of.lag.unwrap_or_default().as_secs_f64()
+    });
+    per_volume("ramet_remote_unpublished_refs", "Refs that differ from the bucket's.", |of| {
+        of.unpublished_refs.len() as f64
+    });
+    per_volume("ramet_remote_failing", "1 if the last try to publish failed.", |of| {
+        of.problem.is_some().into()
+    });
+    per_volume("ramet_remote_stored_bytes", "What it takes in the bucket.", |of| {
+        of.stored_bytes as f64
+    });
+
+    let (cache, limit) = (remote.cache_use(), remote.cache_limit_bytes());
+    page.single("ramet_remote_cache_hits_total", "Reads of what was fetched before.", cache.hits);
+    page.single("ramet_remote_cache_misses_total", "Reads that asked the bucket.", cache.misses);
+    page.single("ramet_remote_cache_bytes", "What fetched data takes on disk.", cache.bytes);
+    page.single("ramet_remote_cache_limit_bytes", "The most that it may take.", limit);
+}
+
+fn label(volume: &Volume) -> String {
+    format!("volume=\"{}\"", volume.name())
 }
 
 fn resident_bytes() -> Result<usize> {

@@ -56,12 +56,16 @@ impl Publisher {
         }
         let (volumes, (sender, receiver)) = (workspaces.store().open_volumes(), mpsc::channel());
         std::thread::spawn(move || {
-            let waiting =
-                volumes.iter().filter(|volume| !volume.publication().unpublished_refs.is_empty());
+            let waiting = volumes.iter().filter(|volume| volume.publication().lag.is_some());
             sender.send(waiting.filter(|volume| volume.publish().is_err()).count())
         });
         if receiver.recv_timeout(FAREWELL) != Ok(0) {
             tracing::warn!("not everything is published; the next start goes on with it");
+        }
+        if let Some(Err(error)) =
+            workspaces.store().remote().map(|remote| remote.save_cache_order())
+        {
+            tracing::warn!(%error, "the cache's order of use is lost");
         }
     }
 }

@@ -39,7 +39,7 @@ type Findings = BTreeMap<Option<Vec<u8>>, String>;
 const ROOTS: [(Ino, &[u8]); 2] = [(Ino::ROOT, b"/"), (Ino::MACHINE, b"machine:/")];
 
 impl Workspaces {
-    /// Reads all that a volume's refs reach from the disk, and checks every checksum, the order of
+    /// Reads all that a volume's refs reach from the disk and the bucket, and checks every checksum, the order of
     /// each tree and the structure of its files. Writers go on meanwhile.
     pub fn verify(&self, volume: &str) -> Result<Verified> {
         let volume = self.store().volume(volume)?;
@@ -74,7 +74,7 @@ fn verify_ref(
     last_sound: &mut Option<Tree>,
 ) -> Result<Findings> {
     let tree = Tree(reference.snapshot()?);
-    let flaws = verifier.check(&tree.0);
+    let flaws = verifier.check(&tree.0)?;
     if flaws.iter().any(|flaw| !flaw.is_data) {
         return Ok(search(&tree, &flaws));
     }

@@ -21,6 +21,11 @@ impl Timestamp {
             nanos: nanos % 1_000_000_000,
         }
     }
+
+    /// How long after `earlier` it is; zero if it is before.
+    pub fn since(self, earlier: Self) -> Duration {
+        SystemTime::from(self).duration_since(earlier.into()).unwrap_or_default()
+    }
 }
 
 impl From<SystemTime> for Timestamp {

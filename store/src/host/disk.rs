@@ -37,6 +37,10 @@ pub trait Disk: Send + Sync {
     fn sync_dir(&self, path: &Path) -> io::Result<()>;
     /// The size of the file system that holds a path.
     fn space(&self, path: &Path) -> io::Result<Space>;
+    /// Whether its paths are the machine's own, so that a library can use them too.
+    fn is_native(&self) -> bool {
+        false
+    }
 }
 
 /// An open file.

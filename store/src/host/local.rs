@@ -69,6 +69,10 @@ impl Disk for LocalDisk {
         let stats = statvfs(path)?;
         Ok(Space { total: stats.f_blocks * stats.f_frsize, free: stats.f_bavail * stats.f_frsize })
     }
+
+    fn is_native(&self) -> bool {
+        true
+    }
 }
 
 impl DiskFile for File {

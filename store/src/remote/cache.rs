@@ -1,7 +1,7 @@
 //! The bounded cache of bytes fetched from packs: one file for each chunk.
 //!
-//! - A file's name says all there is to know of it, so the directory is the only index, and any of
-//!   it may be deleted at any time.
+//! - A file's name says all there is to know of it, so any of the directory may be deleted at
+//!   any time. Only the order of use is kept elsewhere: see [`recency`].
 //! - Nothing is synced or trusted. Readers check what they get, and have a bad pack forgotten.
 //! - A chunk is fetched by one thread at a time; the others wait for it.
 
@@ -12,11 +12,12 @@ use std::sync::Arc;
 use lru::LruCache;
 use parking_lot::{Condvar, Mutex};
 
-use super::Link;
 use super::bucket::pack_key;
 use super::pack::PackId;
+use super::{Link, recency};
 use crate::codec::len32;
 use crate::host::Disk;
+use crate::metrics::{CacheUse, Counter};
 use crate::{BLOCK_BYTES, Error, Result, VolumeId};
 
 /// A pack, as far as the cache must know it.
@@ -83,22 +84,36 @@ pub(super) struct Cache {
     directory: PathBuf,
     contents: Mutex<Contents>,
     fetched: Condvar,
+    hits: Counter,
+    misses: Counter,
 }
 
 impl Cache {
     pub fn open(disk: Arc<dyn Disk>, directory: PathBuf) -> Result<Self> {
         disk.create_dir(&directory)?;
+        let (order, mut names) = (recency::take(&*disk, &directory), disk.list(&directory)?);
+        names.sort_by_cached_key(|name| order.get(name));
         let mut chunks = LruCache::unbounded();
-        for chunk in disk.list(&directory)?.iter().filter_map(|name| Chunk::parse(name)) {
+        for chunk in names.iter().filter_map(|name| Chunk::parse(name)) {
             chunks.put(chunk, ());
         }
         let held_bytes = chunks.iter().map(|(chunk, ())| chunk.disk_bytes()).sum();
         let contents = Contents { chunks, fetching: HashSet::new(), held_bytes, limit_bytes: 0 };
-        Ok(Self { disk, directory, contents: Mutex::new(contents), fetched: Condvar::new() })
+        let (fetched, hits, misses) = Default::default();
+        Ok(Self { disk, directory, contents: Mutex::new(contents), fetched, hits, misses })
     }
 
-    pub fn held_bytes(&self) -> u64 {
-        self.contents.lock().held_bytes
+    /// Saves the order of use for the next start.
+    pub fn close(&self) -> Result<()> {
+        let contents = self.contents.lock();
+        let names: Vec<_> = contents.chunks.iter().rev().map(|(at, ())| at.file_name()).collect();
+        drop(contents);
+        Ok(recency::leave(&*self.disk, &self.directory, &names)?)
+    }
+
+    pub fn usage(&self) -> CacheUse {
+        let bytes = self.contents.lock().held_bytes;
+        CacheUse { hits: self.hits.get(), misses: self.misses.get(), bytes }
     }
 
     pub fn limit_bytes(&self) -> u64 {
@@ -221,7 +236,9 @@ impl Link {
         while offset < end {
             let first = chunk_at(offset);
             let mut len = (first.end.min(end) - offset) as usize;
-            if !self.cache.read(first, offset, &mut out[..len]) {
+            if self.cache.read(first, offset, &mut out[..len]) {
+                self.cache.hits.add(1);
+            } else {
                 let following = |chunk: &Chunk| (chunk.end < end).then(|| chunk_at(chunk.end));
                 let mut claimed = self.cache.claim(std::iter::successors(Some(first), following));
                 // Roots are written last, so whoever opens a pack is likely to want its end.
@@ -229,6 +246,7 @@ impl Link {
                     claimed.splice(..0, self.cache.claim([chunk_at(first.start - 1)]));
                 }
                 let Some(start) = claimed.first().map(|chunk| chunk.start) else { continue };
+                self.cache.misses.add(1);
                 let bytes = self.fetch(object, &claimed)?;
                 let bytes = &bytes[(offset - start) as usize..];
                 len = bytes.len().min(out.len());
@@ -260,5 +278,56 @@ impl Link {
         }
         self.cache.release(chunks);
         fetched
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::host::LocalDisk;
+    use crate::remote::HostId;
+
+    fn chunk(serial: u64) -> Chunk {
+        Chunk { pack: PackId { host: HostId(1), serial }, start: 0, end: 1 }
+    }
+
+    /// Which of three chunks is left by a start with room for one, when the first was used last.
+    fn survivor(stop: impl FnOnce(Cache)) -> u64 {
+        let directory = tempfile::tempdir().unwrap();
+        let open = || Cache::open(Arc::new(LocalDisk), directory.path().into()).unwrap();
+        let cache = open();
+        cache.set_limit(u64::MAX);
+        [1, 2, 3].into_iter().for_each(|serial| cache.keep(chunk(serial), b"x"));
+        assert!(cache.read(chunk(1), 0, &mut [0]));
+        stop(cache);
+        let cache = open();
+        assert_eq!(cache.usage().bytes, 3 * BLOCK_BYTES as u64);
+        cache.set_limit(BLOCK_BYTES as u64);
+        assert_eq!(LocalDisk.list(directory.path()).unwrap().len(), 1);
+        (1..=3).find(|serial| cache.read(chunk(*serial), 0, &mut [0])).unwrap()
+    }
+
+    #[test]
+    fn the_order_of_use_survives_a_clean_stop() {
+        assert_eq!(survivor(|cache| cache.close().unwrap()), 1);
+    }
+
+    #[test]
+    fn after_an_unclean_stop_the_cache_is_rebuilt_from_its_files() {
+        let start_and_crash = |cache: Cache| {
+            cache.close().unwrap();
+            Cache::open(cache.disk, cache.directory).unwrap();
+        };
+        assert_eq!(survivor(start_and_crash), 3);
+    }
+
+    #[test]
+    fn a_damaged_index_is_dropped() {
+        let damage = |cache: Cache| {
+            cache.close().unwrap();
+            let file = LocalDisk.open(&cache.directory.join("index/sled/db")).unwrap();
+            file.write_at(40, &[0xff; 64]).unwrap();
+        };
+        assert_eq!(survivor(damage), 3);
     }
 }

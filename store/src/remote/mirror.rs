@@ -65,7 +65,7 @@ impl Mirror {
             state: RwLock::new(Arc::new(state)),
             evicted_below: AtomicU32::new(evicted_below),
             memory: Mutex::new(memory),
-            progress: Progress::default(),
+            progress: Progress::new(shared.host.clock.now()),
         })
     }
 

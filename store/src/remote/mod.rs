@@ -11,6 +11,7 @@
 //!
 //! `docs/remote.md` gives the protocol and the byte layouts.
 
+mod audit;
 mod bucket;
 mod cache;
 mod chain;
@@ -24,6 +25,7 @@ mod mirror;
 mod pack;
 mod publish;
 mod read_ahead;
+mod recency;
 mod session;
 mod state;
 mod status;
@@ -41,7 +43,8 @@ pub use self::link::{Options, Watcher};
 pub(crate) use self::mirror::Mirror;
 pub use self::status::{Publication, RefStatus};
 pub use self::worker::Worker;
-use crate::Store;
+use crate::metrics::CacheUse;
+use crate::{Result, Store};
 
 /// Names one store among those that share a bucket. A store draws it when it first connects.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -72,8 +75,18 @@ impl Remote<'_> {
         self.link.host
     }
 
-    /// What the cache of fetched bytes takes on disk.
-    pub fn cached_bytes(&self) -> u64 {
-        self.link.cache.held_bytes()
+    /// The state of the cache of fetched bytes.
+    pub fn cache_use(&self) -> CacheUse {
+        self.link.cache.usage()
+    }
+
+    /// The most that this cache holds.
+    pub fn cache_limit_bytes(&self) -> u64 {
+        self.link.cache.limit_bytes()
+    }
+
+    /// For a clean stop: saves which fetched bytes were used last, so that the next start keeps those.
+    pub fn save_cache_order(&self) -> Result<()> {
+        self.link.cache.close()
     }
 }

@@ -163,6 +163,12 @@ impl Default for Indexes {
     }
 }
 
+impl Indexes {
+    pub fn forget(&self, pack: PackId) {
+        self.0.remove(&pack);
+    }
+}
+
 /// A pack, read through the cache.
 struct Fetched(Weak<Link>, Object);
 

@@ -98,7 +98,7 @@ impl<'a> Session<'a> {
         let number = self.mirror.progress.rounds.fetch_add(1, Ordering::SeqCst) + 1;
         self.install(self.state())?;
         for _ in 0..ATTEMPTS {
-            let log_bytes = self.volume.log_bytes();
+            let (began, log_bytes) = (self.volume.now(), self.volume.log_bytes());
             if self.state().header.closing && !self.keep_open()? {
                 return Ok(());
             }
@@ -106,6 +106,7 @@ impl<'a> Session<'a> {
             self.acknowledge()?;
             if self.publish()? {
                 self.memory.finished_round = number;
+                *self.mirror.progress.complete_at.lock() = began;
                 self.delete_abandoned()?;
                 let state = self.state();
                 let owes = state.unacknowledged(self.link.host).next().is_some();

@@ -3,11 +3,13 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 
 use super::HostId;
 use super::collect::size_of;
+use crate::refs::SCRATCH;
 use crate::{Ref, RefKind, Result, Timestamp, Volume};
 
 const DURABILITY_PROPERTY: &str = "durability";
@@ -20,6 +22,8 @@ pub(super) struct Progress {
     pub rounds: AtomicU64,
     upload_bytes: AtomicU64,
     pub sent_bytes: AtomicU64,
+    /// The bucket has every change made before this, but for those from before the volume was opened.
+    pub complete_at: Mutex<Timestamp>,
     problem: Mutex<Option<(String, Option<String>)>>,
     notices: Mutex<VecDeque<String>>,
 }
@@ -35,6 +39,10 @@ impl Drop for Counted<'_> {
 }
 
 impl Progress {
+    pub fn new(opened: Timestamp) -> Self {
+        Self { complete_at: Mutex::new(opened), ..Self::default() }
+    }
+
     pub fn begin_upload(&self, bytes: u64) -> Counted<'_> {
         self.upload_bytes.store(bytes, Ordering::Relaxed);
         Counted(self)
@@ -71,6 +79,8 @@ pub struct Publication {
     pub stored_bytes: u64,
     /// This host's refs that were made, changed or deleted since they were published.
     pub unpublished_refs: Vec<String>,
+    /// Unless the bucket has everything, the hidden tree too: for how long it may have lacked something.
+    pub lag: Option<Duration>,
     /// The size of the upload that is under way, before compression.
     pub upload_bytes: u64,
     /// The part of that which is done.
@@ -119,10 +129,16 @@ impl Volume {
         let deleted =
             own.map(|published| &published.info).filter(|info| table.row(info.id).is_err());
         let infos = changed.map(|row| &row.info).chain(deleted);
+        let unpublished_refs: Vec<_> = infos.map(|info| info.name.clone()).collect();
+        let published = state.refs.get(&table.scratch_id()).and_then(|scratch| scratch.root);
+        let scratch = table.row(SCRATCH).and_then(|row| row.slot.tree());
+        let is_behind =
+            !unpublished_refs.is_empty() || scratch.is_ok_and(|tree| !tree.is(&published.into()));
         Publication {
+            lag: is_behind.then(|| self.now().since(*progress.complete_at.lock())),
             manifest: state.number,
             stored_bytes: size_of(state.packs.values()),
-            unpublished_refs: infos.map(|info| info.name.clone()).collect(),
+            unpublished_refs,
             upload_bytes: progress.upload_bytes.load(Ordering::Relaxed),
             sent_bytes: progress.sent_bytes.load(Ordering::Relaxed),
             problem: progress.problem.lock().clone(),

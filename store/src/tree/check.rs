@@ -2,11 +2,14 @@
 
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
+use std::sync::Arc;
 
+use super::link::NodeRef;
 use super::node::Node;
 use super::{Child, EXTENT_TAG, Nodes, Place, Tree};
 use crate::address::Address;
-use crate::{Extent, Result};
+use crate::codec::digest;
+use crate::{Error, Extent, Result};
 
 /// A range of keys that cannot be read, or cannot be trusted.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -50,11 +53,35 @@ pub(crate) struct Checker {
     sound_extents: HashSet<(Address, u32)>,
     buffer: Vec<u8>,
     pub read_bytes: u64,
+    /// Whether the bucket's copies are checked too.
+    pub audits: bool,
+    /// Why the bucket did not answer. That is no flaw of a tree, and nothing more is read.
+    outage: Option<String>,
 }
 
 impl Checker {
-    pub fn check(&mut self, nodes: &Nodes, tree: &Tree) -> Vec<Flaw> {
-        tree.root().map(|root| self.child(nodes, root).1).unwrap_or_default()
+    pub fn check(&mut self, nodes: &Nodes, tree: &Tree) -> Result<Vec<Flaw>> {
+        let flaws = tree.root().map(|root| self.child(nodes, root).1).unwrap_or_default();
+        self.outage.clone().map_or(Ok(flaws), |why| Err(Error::Remote(why)))
+    }
+
+    fn unless_down<T>(&mut self, read: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        let result = self.outage.clone().map_or_else(|| read(self), |why| Err(Error::Remote(why)));
+        if let Err(Error::Remote(why)) = &result {
+            self.outage = Some(why.clone());
+        }
+        result
+    }
+
+    fn load(&self, nodes: &Nodes, stored: NodeRef) -> Result<Arc<Node>> {
+        let node = nodes.read(stored)?;
+        if self.audits {
+            let bad = || Error::damaged(format!("the tree node at {} differs", stored.address));
+            let check =
+                |bytes: &[u8]| (digest(bytes) == stored.digest).then_some(()).ok_or_else(bad);
+            nodes.log.mirror.audit((stored.address, stored.len), &check)?;
+        }
+        Ok(node)
     }
 
     fn child(&mut self, nodes: &Nodes, child: &Child) -> (Rc<Summary>, Vec<Flaw>) {
@@ -65,7 +92,7 @@ impl Checker {
             }
             Place::Log(stored) => {
                 self.read_bytes += u64::from(stored.len);
-                let summary = Rc::new(match nodes.read(stored) {
+                let summary = Rc::new(match self.unless_down(|this| this.load(nodes, stored)) {
                     Ok(node) => self.node(nodes, &node),
                     Err(error) => {
                         Summary { flaws: vec![Flaw::whole(error.cause())], ..Summary::default() }
@@ -94,7 +121,7 @@ impl Checker {
                 last.map(|last| (node.entries.key(0).into(), node.entries.key(last).into()));
             for (key, value) in node.entries.iter() {
                 if let Some(extent) = value.strip_prefix(&[EXTENT_TAG])
-                    && let Err(error) = self.extent(nodes, extent)
+                    && let Err(error) = self.unless_down(|this| this.extent(nodes, extent))
                 {
                     let (start, end) = (key.into(), Some([key, &[0]].concat()));
                     summary.flaws.push(Flaw { start, end, is_data: true, what: error.cause() });
@@ -130,6 +157,9 @@ impl Checker {
             self.buffer.resize(extent.size(), 0);
             self.read_bytes += extent.size() as u64;
             extent.read(&nodes.log, &mut self.buffer)?;
+            if self.audits {
+                nodes.log.mirror.audit(extent.footprint(), &|blocks| extent.check(blocks))?;
+            }
             self.sound_extents.insert(extent.footprint());
         }
         Ok(())
