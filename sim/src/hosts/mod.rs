@@ -6,7 +6,7 @@
 //! - every tree that a host shows can be read, and is one that some host made (no live object is deleted);
 //! - all that was published, or synced on a host that survives, is in some ref in the end;
 //! - the trees published under one ref form one line (no two hosts publish one branch);
-//! - once all is calm the hosts agree, and gc leaves no condemned pack.
+//! - once all is calm the hosts agree, `verify` finds nothing, and gc leaves no condemned pack.
 
 mod bucket;
 mod steps;
@@ -107,6 +107,11 @@ impl World {
         for host in &mut hosts {
             if self.survey(host)? != refs {
                 self.violate(format!("host {:?} does not show the refs of the bucket", host.id));
+            }
+        }
+        for host in hosts.iter_mut().take(1) {
+            if let Some(damage) = self.process(host)?.verify(VOLUME)?.damage.first() {
+                self.violate(format!("host {:?} finds damage: {damage:?}", host.id));
             }
         }
         self.check_promises(&refs);

@@ -7,7 +7,7 @@ use ramet_tests::Ramet;
 use crate::posix::empty_volume;
 
 /// The samples that `command` prints, by `NAME LABEL-VALUES`.
-fn samples(ramet: &Ramet, command: &str) -> HashMap<String, f64> {
+pub fn samples(ramet: &Ramet, command: &str) -> HashMap<String, f64> {
     let parse = r#"/usr/bin/python3 -c '
 import sys
 from prometheus_client.parser import text_string_to_metric_families as families

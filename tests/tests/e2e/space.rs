@@ -1,6 +1,7 @@
 //! Gc, quotas, full disks and the stated limits.
 
 use std::fs;
+use std::os::unix::fs::FileExt;
 
 use ramet_tests::{Ramet, eventually};
 
@@ -55,12 +56,34 @@ fn space_comes_back_by_itself_after_a_branch_expires() {
 }
 
 #[test]
+fn after_many_branches_and_overwrites_little_more_than_the_live_data_is_stored() {
+    let (ramet, main) = empty_volume();
+    let (image, mut rng) =
+        (fs::File::create(main.join("image")).unwrap(), fastrand::Rng::with_seed(1));
+    let mut block = [0; 4096];
+    for step in 0..4 * 4096 {
+        rng.fill(&mut block);
+        image
+            .write_all_at(&block, if step < 4096 { step } else { rng.u64(..4096) } * 4096)
+            .unwrap();
+    }
+    ramet.ok("branch app/main try --count 200");
+    let forks: Vec<_> = (1..=200).map(|number| format!("app/try-{number}")).collect();
+    forks.iter().for_each(|fork| fs::write(ramet.path(fork).join("own"), [1; 65536]).unwrap());
+    ramet.ok(format!("delete {}", forks.join(" ")));
+    ramet.ok("gc");
+    assert!(stored_bytes(&ramet) < 16 * MIB * 12 / 10, "{}", stored_bytes(&ramet));
+}
+
+#[test]
 fn a_quota_gives_edquot_until_something_is_deleted() {
     let (ramet, main) = empty_volume();
     ramet.sh("", "ramet create other && ramet set app quota=16M");
     ramet.restart();
-    assert_eq!(ramet.ok("set app"), "quota=16.00 MiB\n");
+    assert_eq!(ramet.ok("set app"), "quota=16.00 MiB\ndurability=local\n");
     ramet.sh(&main, "head -c 10M /dev/urandom > old && sha256sum old > sum && sync sum");
+    // Until gc, what the last start reserved and did not use counts too.
+    ramet.ok("gc app");
     let [size, used, available] = df(&ramet, "store.mnt/app/main");
     assert!(
         size.abs_diff(16 * MIB) <= 4096 && (10 * MIB..11 * MIB).contains(&used),
@@ -81,11 +104,13 @@ fn a_wrong_setting_or_volume_changes_nothing() {
     let (ramet, _) = empty_volume();
     ramet.run("set app quota=1G colour=red").says(2, &["colour=red", "hint: "]);
     ramet.run("set app quota=lots").says(2, &["not a size"]);
+    ramet.run("set app durability=some").says(2, &["durability=remote"]);
+    ramet.run("set app quota=1G durability=remote").says(1, &["no remote", "ramet remote set"]);
     ramet.run("set app/main quota=1G").says(2, &["whole volume"]);
     for command in ["set nope quota=1G", "gc nope", "verify nope"] {
         ramet.run(command).says(1, &["no volume nope"]);
     }
-    assert_eq!(ramet.ok("set app"), "quota=none\n");
+    assert_eq!(ramet.ok("set app"), "quota=none\ndurability=local\n");
 }
 
 /// `mount` puts a file system of 256 MiB on `store`.

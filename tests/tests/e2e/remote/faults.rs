@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
 
 use ramet_tests::{Bucket, Fate, Ramet, eventually};
 
 use super::{DEADLINE, read, write};
+use crate::metrics::samples;
 
 fn host(bucket: &Bucket) -> Ramet {
     let ramet = Ramet::start();
@@ -76,12 +78,112 @@ fn with_remote_durability_an_fsync_returns_only_once_the_bucket_has_the_bytes() 
     let ramet = host(&bucket);
     ramet.ok("create app");
     assert!(ramet.ok("set app durability=remote").contains("durability=remote"));
+    ramet.restart();
+    assert_eq!(ramet.json("set app")["durability"], "remote");
     ramet.sh(ramet.path("app/main"), "echo safe > note; sync note");
     bucket.proxy.set_rule(|_| Fate::Answer(403));
     write(&ramet, "app/main/other", "unsafe");
     ramet.try_sh(ramet.path("app/main"), "sync other").says(1, &["Input/output error"]);
     ramet.fails("checkpoint app/main").says(1, &["the remote failed"]);
+    ramet.ok("set app durability=local");
+    ramet.sh(ramet.path("app/main"), "sync other");
     ramet.kill();
     bucket.proxy.set_rule(|_| Fate::Pass);
     assert_eq!(read(&host(&bucket), "app/main/note"), "safe\n");
+}
+
+#[test]
+fn metrics_show_the_lag_behind_a_bucket_that_is_down_and_the_use_of_the_cache() {
+    let bucket = Bucket::start(DEADLINE);
+    let ramet = host(&bucket);
+    ramet.sh("", "ramet create app; head -c 2M /dev/urandom > store.mnt/app/main/big; ramet sync");
+    let state = || {
+        let seen = samples(&ramet, "ramet metrics");
+        ["lag_seconds", "unpublished_refs", "failing"]
+            .map(|of| seen[&format!("ramet_remote_{of} app")])
+    };
+    assert_eq!(state(), [0.0; 3]);
+    bucket.proxy.set_rule(|_| Fate::Answer(403));
+    write(&ramet, "app/main/note", "late");
+    ramet.fails("sync app");
+    let (earlier, later) = (state(), state());
+    assert!(0.0 < earlier[0] && earlier[0] < later[0] && later[1..] == [1.0; 2], "{later:?}");
+    bucket.proxy.set_rule(|_| Fate::Pass);
+    ramet.ok("sync");
+    assert_eq!(state(), [0.0; 3]);
+
+    let other = host(&bucket);
+    let read_all = || {
+        other.ok("cat app/main/note");
+        other.sh("", "ramet cat app/main/big | wc -c");
+        let seen = samples(&other, "ramet metrics");
+        assert!(seen["ramet_remote_stored_bytes app"] > 2e6);
+        assert!(seen["ramet_remote_cache_bytes"] < seen["ramet_remote_cache_limit_bytes"]);
+        ["hits_total", "misses_total", "bytes"].map(|of| seen[&format!("ramet_remote_cache_{of}")])
+    };
+    let cold = read_all();
+    other.ok("stop");
+    assert!(other.store().join("cache/index/sled").exists());
+    other.serve("");
+    let warm = read_all();
+    assert!(cold[1] > 0.0 && cold[2] > 2e6 && warm[0] > 0.0 && warm[1] == 0.0, "{cold:?} {warm:?}");
+}
+
+#[test]
+fn while_the_bucket_is_down_refs_are_listed_and_no_file_is_called_damaged() {
+    let bucket = Bucket::start(DEADLINE);
+    let ramet = host(&bucket);
+    ramet.sh("", "ramet create app; head -c 2M /dev/urandom > store.mnt/app/main/big; ramet sync");
+    let other = host(&bucket);
+    other.ok("stop");
+    other.sh("", "rm -r store/cache");
+    bucket.proxy.set_rule(|_| Fate::Answer(403));
+    other.serve("");
+    assert_eq!(other.names("list app"), ["main"]);
+    let verified = other.fails("verify app");
+    verified.says(1, &["the remote failed"]);
+    assert_eq!(verified.stdout, "");
+    ramet.sh("", "rm store.mnt/app/main/big");
+    ramet.fails("gc").says(1, &["the remote failed", "local disk has been collected"]);
+}
+
+#[test]
+fn on_a_full_disk_writers_wait_for_a_slow_bucket_and_nothing_unsent_is_evicted() {
+    let (bucket, ramet) = (Bucket::start(DEADLINE), Ramet::with_deadline(DEADLINE));
+    let as_root = if rustix::process::geteuid().is_root() { "" } else { "sudo -n" };
+    ramet.sh(
+        "",
+        &format!("mkdir store; {as_root} mount -t tmpfs -o size=64M,uid=$EUID tmpfs store"),
+    );
+    ramet.serve("");
+    bucket.run(&ramet, "remote set s3://team --cache 16M").ok();
+    ramet.sh("", "ramet create app; ramet sync; head -c 80M /dev/urandom > source");
+    let main = ramet.path("app/main");
+
+    bucket.proxy.set_delay(Duration::from_millis(300));
+    ramet.sh(&main, "cp ../../../source slow");
+    bucket.proxy.set_delay(Duration::ZERO);
+    bucket.proxy.set_rule(|_| Fate::Answer(403));
+    ramet.try_sh(&main, "cp ../../../source unsent").says(1, &["No space left on device"]);
+    ramet.sh(&main, "sync unsent");
+    let kept = std::fs::metadata(main.join("unsent")).unwrap().len();
+    ramet.kill();
+    bucket.proxy.set_rule(|_| Fate::Pass);
+    ramet.serve("");
+    ramet.sh(&main, &format!("cmp slow ../../../source; cmp -n {kept} unsent ../../../source"));
+    ramet.sh(&main, "ramet sync; cp ../../../source later; ramet verify");
+}
+
+#[test]
+fn sync_shows_its_progress_on_a_terminal() {
+    let bucket = Bucket::start(DEADLINE);
+    let ramet = host(&bucket);
+    ramet.ok("create app");
+    bucket.proxy.set_delay(Duration::from_secs(1));
+    let shown = ramet.sh(
+        ramet.path("app/main"),
+        r#"head -c 1M /dev/urandom > big
+           TERM=xterm /usr/bin/python3 -c 'import pty; pty.spawn(["ramet", "sync"])' < /dev/null"#,
+    );
+    assert!(shown.contains(" left") && shown.contains("app: published"), "{shown}");
 }

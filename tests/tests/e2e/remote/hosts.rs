@@ -46,8 +46,20 @@ fn a_second_host_follows_a_branch_read_only_and_forks_it() {
     b.fails("checkpoint app/main").says(1, &[&host_id(&a), "ramet takeover app/main"]);
     assert!(b.ok("log app").contains(&format!("from host {}", host_id(&a))));
 
+    let over_s3 = |request: &str| {
+        let sign =
+            r#"--aws-sigv4 aws:amz:us-east-1:s3 -u "$AWS_ACCESS_KEY_ID:$AWS_SECRET_ACCESS_KEY""#;
+        let unsigned = "-H 'x-amz-content-sha256: UNSIGNED-PAYLOAD'";
+        let curl =
+            format!("curl -s --noproxy '*' -w ' %{{http_code}}' {sign} {unsigned} {request}");
+        b.sh("", &format!(r#"eval "$(ramet env)"; {curl} "$AWS_ENDPOINT_URL/app/note""#))
+    };
+    assert_eq!(over_s3(""), "one 200");
+    assert!(over_s3("-X DELETE").ends_with(" 403"));
+
     write(&a, "app/main/note", "two, unaided");
     eventually("the second host shows the change", || read(&b, "app/main/note") == "two, unaided");
+    assert_eq!(over_s3(""), "two, unaided 200");
     b.ok("branch app/main try");
     write(&b, "app/try/b", "b");
     write(&a, "app/main/a", "a");

@@ -23,7 +23,8 @@ fn a_volume_can_be_far_larger_than_its_cache() {
     let (remote, ramet) = (Directory::new(), Ramet::start());
     ramet.ok(format!("remote set {} --cache 16M", remote.url()));
     ramet.ok("create app");
-    let sum = ramet.sh(ramet.path("app/main"), "head -c 96M /dev/urandom | tee big | md5sum");
+    let sum =
+        ramet.sh(ramet.path("app/main"), "head -c 96M /dev/urandom | tee big | md5sum; sync big");
     let is_small = || {
         let sizes = ramet.try_sh("store", "du -scb cache; du -sB1 volumes").stdout;
         let sizes: Vec<u64> =
@@ -59,7 +60,9 @@ fn a_host_fetches_what_it_reads_and_never_returns_damaged_bytes() {
         host.serve("");
         assert_eq!(host.sh(host.path("app/main"), "md5sum < big"), sum);
     }
+    b.ok("verify app");
     a.sh(remote.0.path(), &format!("find remote {DAMAGE}"));
+    assert!(b.fails("verify app").stdout.contains("app/main/big"), "the cache hides nothing");
     let c = remote.host();
     c.try_sh(c.path("app/main"), "md5sum < big").says(1, &["Input/output error"]);
     assert!(c.fails("verify app").stdout.contains("app/main/big"));
