@@ -80,6 +80,7 @@ impl World {
         let mut hosts: Vec<_> = self.hosts.iter().map(|host| host.lock()).collect();
         hosts.retain(|host| !self.is_exiled(host));
         for host in &mut hosts {
+            host.machine.disk.withdraw_faults();
             host.pin.iter().try_for_each(|(tree, _)| self.check(tree, host).map(drop))?;
             (host.process, host.pin) = (None, None);
             host.machine.disk.cut_power();
