@@ -3,6 +3,7 @@
 //! The state is saved in the volume's directory before anything relies on it, so recovery can find
 //! every node that it needs without reading a manifest.
 
+use std::collections::HashSet;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -133,21 +134,24 @@ impl Mirror {
         Ok(())
     }
 
-    /// Reads bytes that pass `check`. If they do not, they are fetched once more.
+    /// Reads bytes that pass `check`. If they do not, each pack of theirs is fetched once more.
     pub fn read(
         &self,
         address: Address,
         out: &mut [u8],
         check: &dyn Fn(&[u8]) -> Result<()>,
     ) -> Result<()> {
-        let (link, mut used) = (self.link()?, Vec::new());
-        match self.read_runs(address, out, &mut used).and_then(|()| check(out)) {
+        let (link, mut forgotten) = (self.link()?, HashSet::new());
+        loop {
+            let mut used = Vec::new();
+            let result = self.read_runs(address, out, &mut used).and_then(|()| check(out));
+            let suspects: HashSet<_> = used.iter().map(|pack| pack.id).collect();
             // The cache may be damaged, or gc may have moved the bytes just now.
-            Err(Error::Damaged(_)) => {
-                link.cache.forget_packs(&used.drain(..).map(|pack| pack.id).collect());
-                self.read_runs(address, out, &mut used).and_then(|()| check(out))
+            if !matches!(result, Err(Error::Damaged(_))) || suspects.is_subset(&forgotten) {
+                return result;
             }
-            result => result,
+            link.cache.forget_packs(&suspects);
+            forgotten.extend(suspects);
         }
     }
 
