@@ -185,6 +185,12 @@ impl Script<'_> {
             [("flags", 0), ("block[0]", 0), ("block[1]", device)]
                 .into_iter()
                 .try_for_each(|(field, value)| set(field, value))?;
+            // Its directory entry holds a type too, which only a new link takes from the inode.
+            const ASIDE: &str = "/lost+found/special";
+            self.line("ln", bytes, ASIDE)?;
+            self.line("unlink", bytes, "")?;
+            self.line(&format!("ln {ASIDE}"), bytes, "")?;
+            self.line("unlink", ASIDE.as_bytes(), "")?;
         }
         let plain = |name: &str| {
             name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
