@@ -67,6 +67,8 @@ pub struct Location {
     pub address: Address,
     /// As it was typed; `/` if the ref's name was followed by nothing but a slash.
     pub path: FilePath,
+    /// Whether the path is one in the root disk of the ref's machine.
+    pub root_disk: bool,
 }
 
 impl Location {
@@ -83,12 +85,13 @@ impl Location {
                 .hint("write VOLUME/REF/PATH; is a shell variable unset?"));
         }
         let path = parts.get(2).map(|&path| if path.is_empty() { b"/" } else { path });
-        Ok(Self { address, path: FilePath(path.unwrap_or_default().into()) })
+        Ok(Self { address, path: FilePath(path.unwrap_or_default().into()), root_disk: false })
     }
 
     /// The API's URL for one of the ref's routes that take `?path=`.
     pub fn url(&self, route: &str) -> String {
-        self.address.ref_url(&format!("/{route}?path={}", self.path.escaped()))
+        let within = if self.root_disk { "/machine" } else { "" };
+        self.address.ref_url(&format!("{within}/{route}?path={}", self.path.escaped()))
     }
 }
 

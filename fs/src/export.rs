@@ -119,14 +119,7 @@ fn add(
     });
     match (first_name, inode.kind) {
         (Some(first), _) => archive.append_link(&mut header, name, OsStr::from_bytes(first)),
-        (_, Kind::Symlink) => {
-            let target = tree.read_link(*ino)?;
-            // `append_link` would tidy a short target's slashes and dots.
-            match header.set_link_name_literal(&target) {
-                Ok(()) => archive.append_data(&mut header, name, io::empty()),
-                Err(_) => archive.append_link(&mut header, name, OsStr::from_bytes(&target)),
-            }
-        }
+        (_, Kind::Symlink) => append_symlink(archive, &mut header, name, &tree.read_link(*ino)?),
         (_, Kind::File) => {
             let runs = tree.data_runs(*ino)?;
             let stored = runs.iter().map(|run| run.end - run.start).sum();
@@ -144,6 +137,19 @@ fn add(
             header.set_device_minor(rustix::fs::minor(inode.device.into()))?;
             archive.append_data(&mut header, name, io::empty())
         }
+    }
+}
+
+pub(crate) fn append_symlink(
+    archive: &mut Builder<&mut dyn Write>,
+    header: &mut Header,
+    name: &OsStr,
+    target: &[u8],
+) -> io::Result<()> {
+    // `append_link` would tidy a short target's slashes and dots.
+    match header.set_link_name_literal(target) {
+        Ok(()) => archive.append_data(header, name, io::empty()),
+        Err(_) => archive.append_link(header, name, OsStr::from_bytes(target)),
     }
 }
 

@@ -88,31 +88,31 @@ impl FileView {
 #[derive(Default, Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 #[serde(default, deny_unknown_fields)]
-struct ListQuery {
+pub(super) struct ListQuery {
     /// By default the top of the ref.
-    path: FilePath,
+    pub path: FilePath,
     /// All that is beneath the folder too.
-    recursive: bool,
+    pub recursive: bool,
     /// A folder itself, and not what is in it.
-    itself: bool,
+    pub itself: bool,
 }
 
 #[derive(Default, Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 #[serde(default, deny_unknown_fields)]
-struct ReadQuery {
+pub(super) struct ReadQuery {
     /// By default the top of the ref.
-    path: FilePath,
+    pub path: FilePath,
 }
 
 #[derive(Default, Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 #[serde(default, deny_unknown_fields)]
-struct ArchiveQuery {
+pub(super) struct ArchiveQuery {
     /// By default the top of the ref.
-    path: FilePath,
+    pub path: FilePath,
     /// What the archive calls it; by default `.` for a folder, and a file's own name.
-    name: FilePath,
+    pub name: FilePath,
 }
 
 #[derive(Default, Deserialize, IntoParams)]

@@ -12,6 +12,7 @@ pub mod machines;
 pub mod mounts;
 pub mod refs;
 pub mod remote;
+pub mod root_disk;
 pub mod secrets;
 pub mod status;
 pub mod upkeep;
@@ -62,6 +63,7 @@ fn routes() -> Routes {
         disks::routes(),
         machines::routes(),
         exec::routes(),
+        root_disk::routes(),
         upkeep::routes(),
         remote::routes(),
         // The daemon and its doors.

@@ -54,17 +54,31 @@ pub struct Cp {
     /// Keep times of modification
     #[arg(short, long)]
     preserve: bool,
+    /// The source is in the root disk of the ref's machine
+    #[arg(long)]
+    root_disk: bool,
     /// Folders are always copied whole
     #[arg(short, short_alias = 'R', long, hide = true)]
     recursive: bool,
 }
 
 impl Cp {
-    pub fn run(self, context: &Context) -> Result<()> {
+    pub fn run(mut self, context: &Context) -> Result<()> {
         self.check_delete()?;
+        match &mut self.source {
+            End::Ref(source) => source.root_disk = self.root_disk,
+            _ if self.root_disk => {
+                return Err(Error::misuse("--root-disk copies only out of a root disk")
+                    .hint("copy into the branch, and on from /workspace with `ramet vm exec`"));
+            }
+            _ => {}
+        }
         let copied = match (&self.source, &self.target) {
             (End::Ref(source), End::Stream) => return print_file(context, source),
             (End::Ref(source), End::Local(target)) => self.download(context, source, target),
+            (End::Ref(source), End::Ref(target)) if source.root_disk => {
+                self.pass_on(context, source, target)
+            }
             (End::Ref(source), End::Ref(target)) => {
                 let request = CopyRequest {
                     from: source.address.to_string(),
@@ -122,10 +136,30 @@ impl Cp {
         }
     }
 
+    /// How a copy of the path `source` is to be written.
+    fn query(&self, source: &[u8]) -> String {
+        let name = FilePath(own_name(source).into()).escaped();
+        format!("&name={name}&delete={}&preserve={}", self.delete, self.preserve)
+    }
+
+    /// A root disk's files have no extents of their own to share, so their bytes pass through here.
+    fn pass_on(&self, context: &Context, source: &Location, target: &Location) -> Result<Copied> {
+        let found: Vec<FileView> = context.client.get(&(source.url("files") + "&itself=true"))?;
+        let (route, more) = match found.first().filter(|file| file.kind != FileKind::Directory) {
+            Some(file) => {
+                ("file", format!("&mode={}&modified={}", file.mode, escape(&file.modified)))
+            }
+            None => ("archive", String::new()),
+        };
+        let content = context.client.send("GET", &source.url(route), b"")?;
+        let mut content = progress_bar(None).wrap_read(content);
+        let url = format!("{}{}{more}", target.url(route), self.query(&source.path.0));
+        context.client.upload("PUT", &url, |out| Ok(io::copy(&mut content, out).map(drop)?))
+    }
+
     fn upload(&self, context: &Context, source: &Path, target: &Location) -> Result<Copied> {
         let reading = format!("read {}", source.display());
-        let name = FilePath(own_name(source.as_os_str().as_bytes()).into()).escaped();
-        let query = format!("&name={name}&delete={}&preserve={}", self.delete, self.preserve);
+        let query = self.query(source.as_os_str().as_bytes());
         if source.is_dir() {
             return upload_folder(context, &(target.url("archive") + &query), source);
         }

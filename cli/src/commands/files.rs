@@ -23,11 +23,15 @@ pub struct Ls {
     /// All that is beneath the folder too
     #[arg(short = 'R', long, short_alias = 'r')]
     recursive: bool,
+    /// The path is in the root disk of the ref's machine
+    #[arg(long)]
+    root_disk: bool,
 }
 
 impl Ls {
     pub fn run(self, context: &Context) -> Result<()> {
-        let url = format!("{}&recursive={}", self.location.url("files"), self.recursive);
+        let location = Location { root_disk: self.root_disk, ..self.location };
+        let url = format!("{}&recursive={}", location.url("files"), self.recursive);
         let files: Vec<FileView> = context.client.get(&url)?;
         context.print(&files, |out| {
             if !self.long {
@@ -61,11 +65,16 @@ pub struct Cat {
     /// The files to print
     #[arg(value_name = "VOLUME/REF/PATH", value_parser = Location::parser(), required = true)]
     locations: Vec<Location>,
+    /// The paths are in the root disk of the ref's machine
+    #[arg(long)]
+    root_disk: bool,
 }
 
 impl Cat {
     pub fn run(self, context: &Context) -> Result<()> {
-        self.locations.iter().try_for_each(|location| print_file(context, location))
+        let Self { locations, root_disk } = self;
+        let print = |location| print_file(context, &Location { root_disk, ..location });
+        locations.into_iter().try_for_each(print)
     }
 }
 

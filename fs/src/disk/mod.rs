@@ -1,5 +1,6 @@
 //! Files that are disks: moving them with their holes, and looking inside a machine's root disk.
 
+mod export;
 mod root;
 pub mod sparse;
 

@@ -7,7 +7,7 @@ use std::io::Read;
 use ext4_view::{Ext4, Ext4Error, Ext4Read, FileType, Metadata};
 use ramet_store::Timestamp;
 
-use crate::{Error, Ino, Kind, Result, Tree};
+use crate::{Error, Ino, Kind, Result, Tree, path};
 
 /// The root disk's name under [`Ino::MACHINE`].
 pub const ROOT_DISK: &[u8] = b"disk";
@@ -74,6 +74,31 @@ impl RootDisk {
             [&entry.name[..], if entry.kind == Kind::Directory { b"/" } else { b"" }].concat()
         });
         Ok(entries)
+    }
+
+    /// Visits what the directory `top` holds, by its path from there, and each directory before its entries.
+    pub fn walk<E: From<Error>>(
+        &self,
+        top: &[u8],
+        recursive: bool,
+        mut visit: impl FnMut(&[u8], &RootEntry) -> Result<(), E>,
+    ) -> Result<(), E> {
+        // A damaged disk can hold a loop of directories.
+        const VISITS_MAX: usize = 1 << 22;
+        let (mut pending, mut visits) = (vec![Vec::new()], 0);
+        while let Some(directory) = pending.pop() {
+            let entries = self.entries(&path::join(top, &directory))?;
+            visits += entries.len();
+            if visits > VISITS_MAX {
+                return Err(Error::TooLarge.into());
+            }
+            for entry in entries {
+                let below = path::join(&directory, &entry.name);
+                visit(&below, &entry)?;
+                pending.extend((recursive && entry.kind == Kind::Directory).then_some(below));
+            }
+        }
+        Ok(())
     }
 
     /// Where a symlink points.

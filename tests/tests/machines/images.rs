@@ -126,6 +126,12 @@ fn a_root_disk_is_read_by_commands_and_by_keys_that_are_granted_it() {
     lab.sh(".", "ramet cp --root-disk app/frozen/usr ./usr; ramet cp --root-disk app/frozen/etc/version ./v");
     assert_eq!(lab.sh(".", "cat usr/su usr/lib/through-link v"), "sunewnew");
     assert_eq!(lab.sh(lab.path("app/frozen"), "ls -A"), "");
+    lab.sh(".", "ramet cp --root-disk app/frozen/usr app/main; ramet cp --root-disk app/frozen/etc/version app/main/v");
+    assert_eq!(lab.sh(lab.path("app/main"), "cat usr/su usr/lib/through-link v"), "sunewnew");
+    assert_eq!(lab.names("ls -R --root-disk app/frozen/usr"), lab.names("ls -R app/main/usr"));
+    lab.fails("cat --root-disk app/frozen/etc").says(1, &["is a folder"]);
+    lab.fails("cat --root-disk app/frozen/etc/none").says(1, &["ls --root-disk app/frozen/etc"]);
+    lab.fails("cp --root-disk ./v app/main/etc").says(2, &["only out of"]);
 
     assert_eq!(lab.s3("-r 1-2 app--frozen--root/etc/version"), "ew");
     let listing = lab.s3("app--frozen--root?delimiter=%2F&list-type=2&prefix=usr%2F");
