@@ -6,6 +6,7 @@
 //! - All branches of a volume descend from one tree, so every entry concerns every branch. A branch
 //!   may act on a host only if it has seen each entry of that host, or is itself still waiting for it.
 //! - The check and the new entry are one edit of the scratch tree: of two racing forks, one wins.
+//! - Each host has a scratch tree of its own. Those of the others count as they were last published.
 
 use std::collections::HashSet;
 use std::fmt;
@@ -199,20 +200,23 @@ impl Ledger {
         checked: bool,
     ) -> Result<Flight> {
         let (key, host) = (effect.key(), prefix(&effect.action.host));
-        let others = self.foreign_trees(branch.volume())?;
-        self.workspaces.scratch(branch.volume())?.edit(|edit| {
+        let check = |ledger: &Tree| {
             // An entry is noted as seen before it leaves `awaited`, so that is read first.
             let own = awaited.lock().clone();
             let seen = branch.tree()?;
-            for ledger in [edit.tree()].iter().chain(&others).filter(|_| checked) {
-                for note in missing(ledger, &seen, &host) {
-                    let (key, value) = note?;
-                    if !own.contains(&key) {
-                        let (branch, first) = (effect.branch.clone(), decode(&value)?.into());
-                        return Err(Error::Unseen { branch, first });
-                    }
+            for note in missing(ledger, &seen, &host).take_while(|_| checked) {
+                let (key, value) = note?;
+                if !own.contains(&key) {
+                    let (branch, first) = (effect.branch.clone(), decode(&value)?.into());
+                    return Err(Error::Unseen { branch, first });
                 }
             }
+            Ok(())
+        };
+        // These may be read from the bucket, so not under the scratch tree's lock.
+        self.workspaces.foreign_scratches(branch.volume()).iter().try_for_each(check)?;
+        self.workspaces.scratch(branch.volume())?.edit(|edit| {
+            check(&edit.tree())?;
             edit.put_note(&key, &encode(effect))?;
             awaited.lock().insert(key.clone());
             Ok(Flight { key, awaited: awaited.clone() })
@@ -220,13 +224,9 @@ impl Ledger {
     }
 
     fn trees(&self, volume: &Arc<Volume>) -> Result<Vec<Tree>> {
-        let mut trees = self.foreign_trees(volume)?;
+        let mut trees = self.workspaces.foreign_scratches(volume);
         trees.push(self.workspaces.files_of(volume.scratch()?).tree()?);
         Ok(trees)
-    }
-
-    fn foreign_trees(&self, _volume: &Arc<Volume>) -> Result<Vec<Tree>> {
-        Ok(Vec::new())
     }
 }
 

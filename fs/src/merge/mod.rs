@@ -266,7 +266,11 @@ fn prepare(source: &Files, target: &Files, how: &Promote) -> Result<(Promoted, O
         return Ok((promoted, None));
     }
     if promoted.method != Method::FastForward {
-        prepared.result = Some(merge.build(target.reference())?);
+        let result = merge.build(target.reference())?;
+        if is_whole {
+            Files::new(result.reference().clone()).add_notes_of(&theirs)?;
+        }
+        prepared.result = Some(result);
     }
     prepared.part =
         part.zip(prepared.base.as_ref()).map(|(part, base)| part.build(base)).transpose()?;

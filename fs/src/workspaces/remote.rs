@@ -5,13 +5,18 @@ use std::sync::{Arc, Weak};
 use ramet_store::remote::{Bucket, Options, Watcher};
 use ramet_store::{Ref, RefId, RefInfo, Volume};
 
-use crate::{Files, Result, Workspaces};
+use crate::{Files, Result, Tree, Workspaces};
 
 impl Workspaces {
     /// Gives the store its bucket; see [`ramet_store::Store::connect`].
     pub fn connect(self: &Arc<Self>, bucket: Arc<dyn Bucket>, options: Options) -> Result<()> {
         self.store.connect(bucket, options, Box::new(Views(Arc::downgrade(self))))?;
         Ok(())
+    }
+
+    /// The [scratch trees](Self::scratch) that other hosts have published of a volume, lost hosts too.
+    pub fn foreign_scratches(&self, volume: &Volume) -> Vec<Tree> {
+        volume.foreign_scratches().into_iter().map(Tree).collect()
     }
 }
 

@@ -102,3 +102,29 @@ fn a_harness_enters_its_own_actions_and_what_is_seen_follows_the_tree() {
     );
     ramet.ok("verify app");
 }
+
+#[test]
+fn the_ledger_outlives_its_host() {
+    let (old, new) = (Ramet::start(), Ramet::start());
+    let record = |host: &Ramet, branch: &str| {
+        let body = r#"{"method": "SEND", "host": "mail.test"}"#;
+        host.api("POST", &format!("/v1/volumes/app/refs/{branch}/ledger"), body).0
+    };
+    let set = format!("remote set file://{}/remote", new.dir().display());
+    old.sh("", &format!("ramet {set}; ramet create app; ramet branch app try"));
+    assert_eq!(record(&old, "try"), 200);
+    old.ok("sync");
+    let lost = old.json("remote show")["host"].as_str().unwrap().to_owned();
+    old.kill();
+    drop(old);
+
+    new.ok(set);
+    new.run("branch app next").says(0, &["SEND mail.test by app/try"]);
+    assert_eq!(record(&new, "next"), 409);
+    new.sh("", &format!("ramet host forget {lost}; ramet gc; ramet sync"));
+    new.restart();
+    assert_eq!([record(&new, "main"), record(&new, "try")], [409, 200]);
+    new.ok("ledger ack app/main");
+    assert_eq!(record(&new, "main"), 200);
+    assert_eq!(new.json("ledger list app").as_array().unwrap().len(), 3);
+}
