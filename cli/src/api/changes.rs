@@ -9,6 +9,7 @@ use http::header::CONTENT_TYPE;
 use ramet_fs::diff::{Change, Diff, Selection};
 use ramet_fs::{Files, merge};
 use ramet_store::MAIN;
+use ramet_vmm::machine;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use utoipa_axum::routes;
@@ -269,6 +270,8 @@ pub struct Promoted {
     pub settled: Vec<ConflictView>,
     /// For a dry run: what would change in the target.
     pub preview: Option<DiffView>,
+    /// Whether the target's machine lost its processes, and will boot cold.
+    pub memory_dropped: bool,
     /// An automatic checkpoint of what the target held before, kept for a day.
     pub undo: Option<RefView>,
 }
@@ -295,7 +298,10 @@ async fn promote(
             let source = path.files(daemon)?;
             let target =
                 daemon.workspaces.files(&path.volume, request.into.as_deref().unwrap_or(MAIN))?;
-            let done = daemon.workspaces.promote(&source, &target, &how)?;
+            let state =
+                || Ok::<_, Error>(daemon.machines.describe(&target)?.map(|(_, state)| state));
+            let had_memory = state()?.is_some_and(|state| state != machine::State::Stopped);
+            let done = daemon.machines.promote(&source, &target, &how)?;
             if !done.conflicts.is_empty() {
                 return Err(conflict(&source, &target, &done.conflicts));
             }
@@ -313,6 +319,7 @@ async fn promote(
                     .preview
                     .map(|diff| DiffView::of(&target, &diff, false))
                     .transpose()?,
+                memory_dropped: had_memory && state()? == Some(machine::State::Stopped),
                 undo: done.undo.map(|undo| RefView::of(target.volume(), undo)),
             }))
         })
@@ -327,8 +334,11 @@ fn conflict(source: &Files, target: &Files, conflicts: &[merge::Conflict]) -> Er
         units::count(conflicts.len() as u64, "conflict", "conflicts")
     );
     for conflict in conflicts.iter().take(LISTED_CONFLICTS) {
-        message +=
-            &format!("\n  {}: {}", FilePath(conflict.path.clone()), describe(conflict.reason).1);
+        let path = match conflict.reason {
+            merge::Reason::Machine => String::new(),
+            _ => format!("{}: ", FilePath(conflict.path.clone())),
+        };
+        message += &format!("\n  {path}{}", describe(conflict.reason).1);
     }
     if conflicts.len() > LISTED_CONFLICTS {
         message += "\n  … --json lists them all";

@@ -216,6 +216,9 @@ impl Promote {
                 write_list(out, &preview.changes)?;
                 write_rest(out, preview, "")?;
             }
+            if done.memory_dropped {
+                writeln!(out, "its machine is stopped: saved memory fits only the files that it was saved with")?;
+            }
             match &done.undo {
                 Some(undo) => {
                     writeln!(out, "to undo, within a day: ramet rollback {target} {}", undo.name)

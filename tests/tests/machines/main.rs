@@ -14,6 +14,7 @@ mod hostile;
 mod images;
 mod lab;
 mod nbd;
+mod promote;
 mod remote;
 mod story;
 mod workspace;
@@ -51,5 +52,6 @@ suite! {
     exec::exec_carries_input_output_and_status,
     workspace::the_workspace_is_the_branch_across_forks_and_restores,
     forks::forks_and_rollbacks_take_memory_disk_and_workspace_at_one_instant,
+    promote::a_promote_takes_one_whole_machine_and_a_refused_one_disturbs_none,
     failures::failures_lose_nothing_that_was_synced,
 }

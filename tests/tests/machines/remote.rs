@@ -1,5 +1,7 @@
 //! A suspended machine moves to another host through a remote.
 
+use ramet_tests::eventually;
+
 use crate::lab::Lab;
 
 pub fn a_suspended_process_runs_on_after_its_host_is_destroyed(lab: &Lab) {
@@ -10,11 +12,16 @@ pub fn a_suspended_process_runs_on_after_its_host_is_destroyed(lab: &Lab) {
     lab.inside("main", "echo kept > /workspace/note");
     lab.ok("vm suspend app/main");
     lab.ok(set.as_str());
-    lab.ok("sync");
-    lab.kill();
-    std::fs::remove_dir_all(lab.store()).unwrap();
-
+    lab.sh(".", "ramet branch app taken; ramet vm start app/taken; ramet sync");
     new.ok(set);
+    new.ok("takeover app/taken");
+    eventually("a machine ends when its branch is taken", || {
+        lab.ok("sync");
+        lab.machine("taken")["state"] != "running"
+    });
+    lab.kill();
+    lab.sh(".", "mv store lost");
+
     new.fails("vm start app/main").says(1, &["belongs to host"]);
     new.ok("branch app/main moved");
     new.ok("vm start app/moved");

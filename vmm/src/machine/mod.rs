@@ -9,6 +9,7 @@ mod backing;
 mod exec;
 mod outlet;
 mod parts;
+mod promote;
 mod relay;
 mod running;
 mod vetting;
@@ -209,11 +210,8 @@ impl Machines {
                 *running = None;
             }
             let replaced = replace();
-            if ran
-                && Parts::of(files)?.is_saved()?
-                && let Err(error) = self.ensure_running(files, running, false)
-            {
-                tracing::warn!("{} stays suspended: {error}", address(files));
+            if ran {
+                self.resume_if_saved(files, running)?;
             }
             Ok(replaced?)
         })
@@ -246,6 +244,15 @@ impl Machines {
             })
         });
         self.backing.lock().take();
+    }
+
+    fn resume_if_saved(&self, files: &Files, running: &mut Option<Running>) -> Result<()> {
+        if Parts::of(files)?.is_saved()?
+            && let Err(error) = self.ensure_running(files, running, false)
+        {
+            tracing::warn!("{} stays suspended: {error}", address(files));
+        }
+        Ok(())
     }
 
     fn ensure_running<'a>(
@@ -315,15 +322,15 @@ impl Slot {
     }
 }
 
-/// Frees the disks of guests that have died, and ends those whose branch has expired.
+/// Frees the disks of guests that have died, and ends those whose branch has expired or gone to another host.
 fn tidy(machines: &Weak<Machines>) {
     while let Some(machines) = machines.upgrade() {
         let now = machines.workspaces.store().now();
         for slot in machines.all().iter().filter(|slot| !slot.running.is_locked()) {
             let expires = slot.files.reference().info().map_or(Some(now), |info| info.expires);
-            slot.with(|running| {
-                running.take_if(|_| expires.is_some_and(|expires| expires <= now)).map(drop)
-            });
+            let is_over =
+                expires.is_some_and(|expires| expires <= now) || !slot.files.is_writable();
+            slot.with(|running| running.take_if(|_| is_over).map(drop));
         }
         machines
             .slots
@@ -339,14 +346,13 @@ fn key(files: &Files) -> (VolumeId, RefId) {
 }
 
 fn require_branch(files: &Files) -> Result<()> {
-    if files.is_writable() {
-        return Ok(());
+    match files.reference().check_writable() {
+        Err(ramet_store::Error::ReadOnly(address)) => Err(Error::refused(
+            format!("{address} is read-only"),
+            format!("fork it first: `ramet branch {address} NAME`"),
+        )),
+        checked => Ok(checked?),
     }
-    let address = address(files);
-    Err(Error::refused(
-        format!("{address} is read-only"),
-        format!("fork it first: `ramet branch {address} NAME`"),
-    ))
 }
 
 /// `VOLUME/REF`.

@@ -184,15 +184,24 @@ impl Running {
 
     /// Saves the machine in `slot`, if one runs, and ends it. After a failure it runs on.
     pub fn suspend(slot: &mut Option<Self>) -> Result<()> {
-        let Some(running) = slot else { return Ok(()) };
+        Self::suspend_unless(slot, || Ok(None::<()>)).map(drop)
+    }
+
+    /// As [`Self::suspend`], but the machine runs on if `objection`, which is called once it is saved, gives one.
+    pub fn suspend_unless<T>(
+        slot: &mut Option<Self>,
+        objection: impl FnOnce() -> Result<Option<T>>,
+    ) -> Result<Option<T>> {
+        let Some(running) = slot else { return Ok(None) };
         let views = running.freeze()?;
-        if let Err(error) = running.save(views).and_then(|()| Ok(running.files.sync()?)) {
-            Self::carry_on(slot);
-            return Err(error);
+        let saved = running.save(views).and_then(|()| Ok(running.files.sync()?));
+        let objection = saved.and_then(|()| objection());
+        if let Ok(None) = objection {
+            running.link().end("was suspended");
+            *slot = None;
         }
-        running.link().end("was suspended");
-        *slot = None;
-        Ok(())
+        Self::carry_on(slot);
+        objection
     }
 
     pub fn shut_down(mut self) -> Result<()> {
