@@ -8,6 +8,7 @@ mod egress;
 mod fork;
 mod gc;
 mod git;
+mod guest_files;
 mod machines;
 mod measure;
 mod mount;
@@ -45,6 +46,7 @@ const FAMILIES: &[Family] = &[
     ("s3-memory", "the gateway's memory under a huge PUT and a crowd", s3::memory),
     ("nbd", "random 4 KiB requests over NBD", nbd::run),
     ("machines", "forks of a running 512 MiB guest", machines::run),
+    ("guest-files", "tar and git status inside a Debian guest", guest_files::run),
     ("egress", "a download through a guest's proxy", egress::run),
     ("attach", "requests to attach to a remote, and to publish", remote::attach),
     ("remote", "writing with a remote, and cold reads from it", remote::data),
