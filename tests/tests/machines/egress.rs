@@ -6,8 +6,8 @@ use std::process::{Command, Stdio};
 use std::sync::{Arc, Barrier};
 use std::{fs, thread};
 
-use ramet_tests::eventually;
 use ramet_tests::web::{Request, Web, reply};
+use ramet_tests::{Outcome, eventually};
 
 use crate::lab::{Lab, debian};
 
@@ -31,7 +31,17 @@ const SITE: &str = r#"
 /// Restarts the daemon so that it knows `web` alone.
 fn attach(lab: &Lab, web: &Web) {
     lab.ok("stop");
-    web.serve(lab, "debug");
+    web.serve(lab, "debug,fuser=info");
+}
+
+/// Posts a new id, and keeps the reply in the guest's memory. Through a proxy, busybox's `wget` can only GET.
+fn post(lab: &Lab, branch: &str, url: &str) -> Outcome {
+    let script = format!(
+        r#"request="POST {url} HTTP/1.0\r\nContent-Length: 36\r\n\r\n$(cat /proc/sys/kernel/random/uuid)"
+           nc 127.0.0.1 3128 -e sh -c "printf '$request'; cat >/dev/shm/reply"
+           head -n 1 /dev/shm/reply | tee /dev/stderr | grep -q ' 200 '; tail -n 1 /dev/shm/reply"#
+    );
+    lab.try_in(branch, &script)
 }
 
 fn serve_site(site: &Path, request: &Request, out: &mut dyn Write) -> io::Result<()> {
@@ -102,6 +112,39 @@ fn unchanged_tools_reach_listed_hosts_alone_with_a_secret_that_the_guest_never_h
     assert_ne!(holders(&masked), "");
 }
 
+/// The bytes of every object in a directory remote: as they are, and then each zstd frame unpacked.
+fn unpack_remote(lab: &Lab) -> Vec<u8> {
+    const FRAME_MAGIC: [u8; 4] = [0x28, 0xb5, 0x2f, 0xfd];
+    lab.sh("", "find remote -type f -exec cat {} + >objects");
+    let objects = fs::read(lab.dir().join("objects")).unwrap();
+    let (mut unpacked, mut rest) = (objects.clone(), &objects[..]);
+    while let Some(start) = rest.windows(4).position(|bytes| bytes == FRAME_MAGIC) {
+        let frame = zstd::Decoder::with_buffer(&rest[start..]).unwrap();
+        // Raw bytes may only look like a frame.
+        let _ = io::copy(&mut frame.single_frame(), &mut unpacked);
+        rest = &rest[start + 4..];
+    }
+    unpacked
+}
+
+#[test]
+fn a_secret_that_a_guest_has_used_is_nowhere_in_the_remote() {
+    let lab = Lab::new("--hypervisor qemu");
+    let web = Web::start(|request, out| reply(out, "200 OK", request.head.as_bytes()));
+    attach(&lab, &web);
+    lab.create("--disk-size 32M");
+    lab.ok(format!("egress allow app {}", web.hosts()));
+    lab.sh("", &format!("echo {SECRET} | ramet secret set key --host api.test:{}", web.port));
+    post(&lab, "main", &format!("https://api.test:{}/", web.port)).ok();
+    assert_eq!(web.requests("/")[0].header("authorization"), Some(&*format!("Bearer {SECRET}")));
+
+    lab.sh("", "ramet vm suspend app; ramet remote set file://$PWD/remote; ramet sync");
+    fs::write(lab.dir().join("unpacked"), unpack_remote(&lab)).unwrap();
+    let holds = |text: &str| lab.try_sh("", &format!("grep -qaF '{text}' unpacked")).status == 0;
+    // Only the guest's memory has the masked echo, so the search reaches that.
+    assert!(holds(&format!("Bearer {}", "*".repeat(SECRET.len()))) && !holds(SECRET));
+}
+
 pub fn a_guest_pays_once_across_rollbacks_forks_and_crashes(lab: &Lab) {
     let crash = Arc::new(Barrier::new(2));
     let server_crash = crash.clone();
@@ -115,9 +158,7 @@ pub fn a_guest_pays_once_across_rollbacks_forks_and_crashes(lab: &Lab) {
     lab.create("");
     lab.ok(format!("egress allow app {}", web.hosts()));
     let try_pay = |branch: &str, path: &str| {
-        let id = "$(cat /proc/sys/kernel/random/uuid)";
-        let url = format!("http://pay.test:{}{path}", web.port);
-        lab.try_in(branch, &format!("wget -qO- --post-data id={id} {url}"))
+        post(lab, branch, &format!("http://pay.test:{}{path}", web.port))
     };
     let pay = |branch: &str| try_pay(branch, "/pay");
     let payments = || web.requests("/pay").len();
@@ -131,7 +172,9 @@ pub fn a_guest_pays_once_across_rollbacks_forks_and_crashes(lab: &Lab) {
     pay("main").ok();
     assert_eq!(payments(), 3);
 
-    eventually("main has seen it", || lab.ok("--json ledger list app/main --unseen") == "[]\n");
+    let has_seen_all =
+        |branch: &str| lab.ok(format!("--json ledger list app/{branch} --unseen")) == "[]\n";
+    eventually("main has seen it", || has_seen_all("main"));
     lab.sh(
         "",
         "ramet branch app try --count 2; ramet vm start app/try-1; ramet vm start app/try-2",
@@ -139,19 +182,23 @@ pub fn a_guest_pays_once_across_rollbacks_forks_and_crashes(lab: &Lab) {
     let mut outcomes = thread::scope(|scope| {
         ["try-1", "try-2"].map(|fork| scope.spawn(move || pay(fork))).map(|it| it.join().unwrap())
     });
+    let payer = if outcomes[0].status == 0 { "try-1" } else { "try-2" };
     outcomes.sort_by_key(|outcome| outcome.status);
     assert_eq!(outcomes[0].stdout, "paid");
     outcomes[1].says(1, &["409"]);
     assert_eq!(payments(), 4);
 
-    lab.sh("", "ramet delete app/try-1 app/try-2; ramet ledger ack app/main; ramet checkpoint app");
+    eventually("the fork has seen it", || has_seen_all(payer));
+    pay("main").says(1, &["409"]);
+    lab.ok(format!("promote app/{payer} --machine source"));
+    lab.sh("", "ramet delete app/try-1 app/try-2; ramet checkpoint app");
     thread::scope(|scope| {
         scope.spawn(|| try_pay("main", "/pay/slowly"));
         eventually("the server has it", || payments() == 5);
         lab.kill();
         crash.wait();
     });
-    web.serve(lab, "debug");
+    web.serve(lab, "debug,fuser=info");
     lab.run("vm start app").says(0, &["/pay/slowly", "outcome unknown"]);
     pay("main").says(1, &["409"]);
     assert_eq!(payments(), 5);

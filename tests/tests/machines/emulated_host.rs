@@ -14,7 +14,7 @@ fn the_firecracker_suite_passes_in_an_emulated_host() {
     let ramet = Ramet::with_deadline(Duration::from_secs(3500));
     let prepare = format!(
         r#"printf '#!/bin/sh\nexec qemu-system-x86_64 "$@" -cpu max\n' >qemu; chmod +x qemu
-           RAMET_QEMU=$PWD/qemu RAMET_GUEST_TIMEOUT=300 ramet serve --detach
+           RAMET_QEMU=$PWD/qemu RAMET_GUEST_TIMEOUT=300 ramet serve --detach --no-s3
            kernel={kernel:?}
            mkdir -p extra/usr/local/bin extra/usr/lib/modules extra/boot
            cp "$kernel" extra/boot; cp -r "/lib/modules/${{kernel#*vmlinuz-}}" extra/usr/lib/modules
@@ -30,22 +30,14 @@ fn the_firecracker_suite_passes_in_an_emulated_host() {
     );
     ramet.sh(".", &prepare);
 
-    let only = std::env::var("RAMET_TEST_ONLY").unwrap_or_default();
+    // `$RAMET_TEST_ONLY` picks tests by words of their names.
+    let only = std::env::var("RAMET_TEST_ONLY").unwrap_or("firecracker::".into());
     let run = format!(
-        "busybox modprobe kvm-amd; mount -t tmpfs tmp /tmp; suite --ignored firecracker::{only} | tee /results; grep -q 'ok. [1-9]' /results"
+        "busybox modprobe kvm-amd; mount -t tmpfs tmp /tmp; firecracker --version | head -n 1
+         export TMPDIR=/tmp RAMET_GUEST_TIMEOUT=90
+         suite --ignored --nocapture --skip emulated_host:: {only} 2>&1 | tee /results
+         grep -q 'ok. [1-9]' /results"
     );
-    let mut suite = ramet.command([
-        "vm",
-        "exec",
-        "host",
-        "-C",
-        "/",
-        "-e",
-        "TMPDIR=/tmp",
-        "--",
-        "sh",
-        "-ec",
-        &run,
-    ]);
+    let mut suite = ramet.command(["vm", "exec", "host", "-C", "/", "--", "sh", "-ec", &run]);
     assert!(suite.stdout(Stdio::inherit()).status().unwrap().success());
 }

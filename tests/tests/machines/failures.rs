@@ -31,7 +31,7 @@ fn a_failed_save_leaves_the_next_one_whole(lab: &Lab) {
         "dd if=/dev/urandom of=/dev/shm/noise bs=1M count=12; md5sum /dev/shm/noise",
     );
     // Room for some of the new pages, and not for all.
-    let stored = lab.json("status")["stored_bytes"].as_u64().unwrap();
+    let stored = lab.json("list")[0]["stored_bytes"].as_u64().unwrap();
     lab.ok(format!("set app quota={}", stored + (2 << 20)));
     lab.fails("checkpoint app failed");
     lab.ok("set app quota=none");
@@ -92,11 +92,14 @@ fn a_guest_that_crashes_or_hangs_says_so(lab: &Lab, secret: &str) {
         .says(125, &["the guest has ended", "Kernel panic"]);
     lab.ok("rollback app/broken");
 
-    lab.restart_with("RAMET_GUEST_TIMEOUT=10");
+    // A host that is slow enough to need more patience needs more here too.
+    let seconds = ramet_vmm::link::patience().as_secs() / 3;
+    lab.restart_with(&format!("RAMET_GUEST_TIMEOUT={seconds}"));
     lab.inside("broken", "ls; test ! -e news");
     lab.sh(".", &format!("kill -STOP {}", lab.machine("broken")["pid"]));
     lab.s3("-X PUT -H content-type:text/plain -d hello app--broken/news");
-    lab.try_in("broken", "true").says(125, &["does not answer within 10 s", "vm stop"]);
+    let complaint = format!("does not answer within {seconds} s");
+    lab.try_in("broken", "true").says(125, &[&complaint, "vm stop"]);
     assert_eq!(lab.ask_witness("moved"), (secret.to_owned(), 3));
     assert!(lab.ok("vm stop app/broken").contains("without a shutdown"));
     lab.restart();
