@@ -6,7 +6,7 @@ use std::io::{self, BufRead, BufReader, IsTerminal, Read, Write};
 use clap::Args;
 use ramet_fs::path::is_unsafe;
 
-use super::Context;
+use super::{Context, ledger};
 use crate::address::Address;
 use crate::api::changes::{
     ChangeView, DiffRequest, DiffView, LineCounts, Method, PromoteRequest, Promoted, Side, Status,
@@ -194,8 +194,11 @@ impl Promote {
         let (paths, exclude) = (file_paths(filter.paths), file_paths(filter.exclude));
         let request = PromoteRequest { into, dry_run, prefer, machine, replace, paths, exclude };
         let done: Promoted = context.client.post(&source.ref_url("/promote"), &request)?;
+        let target = format!("{}/{}", source.volume, done.target);
+        if done.undo.is_some() {
+            ledger::warn_of_unseen(context, &target.parse()?);
+        }
         context.print(&done, |out| {
-            let target = format!("{}/{}", source.volume, done.target);
             let method = match done.method {
                 Method::UpToDate if !(request.paths.is_empty() && request.exclude.is_empty()) => {
                     return writeln!(out, "nothing to promote among the chosen paths");

@@ -93,6 +93,8 @@ fn a_harness_enters_its_own_actions_and_what_is_seen_follows_the_tree() {
     ramet.run("branch app/start again").says(0, &["SEND mail.test by app/try-1", "ledger ack"]);
     ramet.run("rollback app/main start").says(0, &["app/main has not seen SEND other.test"]);
 
+    ramet.run("promote app/try-2 --into next --replace").says(0, &["app/next has not seen SEND"]);
+
     assert_eq!(record("try-2", "mail.test", true), 200);
     ramet.fails("ledger ack app").says(2, &["app/main"]);
     ramet.ok("ledger ack app/main --host mail.test");

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::fs;
 use std::process::Stdio;
-use std::time::SystemTime;
+use std::time::{Duration, Instant, SystemTime};
 
 use ramet_tests::eventually;
 
@@ -67,6 +67,26 @@ pub fn forks_and_rollbacks_take_memory_disk_and_workspace_at_one_instant(lab: &L
         );
         assert!(!lab.ok(format!("ls --root-disk app/{child}")).contains(other));
     }
+}
+
+#[test]
+fn eight_forks_draw_different_numbers_and_a_guests_clock_keeps_the_hosts_rate() {
+    let lab = Lab::new("--hypervisor qemu");
+    lab.create("--disk-size 32M");
+    lab.sh(".", "ramet vm start app; ramet branch app try --count 8");
+    // The guest's uptime, between two instants of the host.
+    let uptime = || {
+        let (before, shown) = (Instant::now(), lab.inside("main", "cut -d ' ' -f 1 /proc/uptime"));
+        (before, shown.parse::<f64>().unwrap(), Instant::now())
+    };
+    let first = uptime();
+    let draw = |number| lab.inside(&format!("try-{number}"), "cat /proc/sys/kernel/random/uuid");
+    assert_eq!((1..=8).map(draw).collect::<HashSet<_>>().len(), 8);
+    std::thread::sleep(Duration::from_secs(8).saturating_sub(first.2.elapsed()));
+    let last = uptime();
+    let (least, most) = ((last.0 - first.2).as_secs_f64(), (last.2 - first.0).as_secs_f64());
+    let passed = last.1 - first.1;
+    assert!((least * 0.998 - 0.02..most * 1.002 + 0.02).contains(&passed), "{passed} of {least}");
 }
 
 /// Forks `parent` in the middle of a command that appends to the workspace and the root disk.

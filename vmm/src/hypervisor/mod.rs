@@ -16,6 +16,7 @@ mod firecracker;
 mod jail;
 mod process;
 mod qemu;
+mod tsc;
 
 use std::fmt;
 use std::io;

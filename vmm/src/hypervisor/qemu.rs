@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 use super::directory::take_state;
 use super::process::{COMMAND_DEADLINE, Owned};
 use super::{
-    Directory, Hardware, Hypervisor, Identity, KERNEL_ARGUMENTS, Origin, PageSink, Process, Vm,
+    Directory, Hardware, Hypervisor, Identity, KERNEL_ARGUMENTS, Origin, PageSink, Process, Vm, tsc,
 };
 use crate::error::Doing;
 use crate::{Error, Result, boot};
@@ -116,9 +116,9 @@ impl Qemu {
                 directory.write("kernel", unpacked.as_deref().unwrap_or(kernel))?;
                 directory.write("initrd", initrd)?;
                 let emulation = if emulated {
-                    "tsc_early_khz=2500000 tsc=reliable mitigations=off"
+                    format!("tsc_early_khz={} tsc=reliable mitigations=off", tsc::rate_khz())
                 } else {
-                    ""
+                    String::new()
                 };
                 command.arg("-append").arg(format!("{KERNEL_ARGUMENTS} reboot=t {emulation}"));
             }
