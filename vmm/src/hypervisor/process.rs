@@ -130,13 +130,20 @@ impl Process {
         Err(io::ErrorKind::TimedOut.into())
     }
 
-    /// The error for a broken conversation with the hypervisor.
+    /// The error for a broken conversation with the hypervisor. That ends it, since a late reply would pass for
+    /// the next command's.
     pub(super) fn failure(&self, error: &io::Error) -> Error {
         let ended = self.await_exit(Duration::from_secs(1));
-        Error::Hypervisor(if ended {
-            format!("it ended{}", self.last_words())
-        } else {
-            error.to_string()
+        self.kill();
+        Error::Hypervisor(match error.kind() {
+            _ if ended => format!("it ended{}", self.last_words()),
+            io::ErrorKind::WouldBlock | io::ErrorKind::TimedOut => {
+                format!(
+                    "it does not answer within {} s, and was stopped",
+                    COMMAND_DEADLINE.as_secs()
+                )
+            }
+            _ => format!("{error}, so it was stopped"),
         })
     }
 }
