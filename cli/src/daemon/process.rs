@@ -88,7 +88,9 @@ fn listen(dir: &StoreDir) -> io::Result<UnixListener> {
 }
 
 fn start_logging() -> Result<()> {
-    let wanted = std::env::var("RAMET_LOG").unwrap_or_else(|_| "info,fuser=error".to_owned());
+    // fuser takes the end of a guest's mount for a request that is cut short.
+    let usual = "info,fuser=error,fuser::request=off";
+    let wanted = std::env::var("RAMET_LOG").unwrap_or_else(|_| usual.to_owned());
     // s3s logs the signature that a refused request should have had, so no directive may turn it on.
     let directives = wanted.split(',').filter(|directive| !directive.contains("s3s"));
     let filter = EnvFilter::try_new(directives.chain(["s3s=off"]).collect::<Vec<_>>().join(","))
