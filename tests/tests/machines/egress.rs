@@ -6,10 +6,10 @@ use std::process::{Command, Stdio};
 use std::sync::{Arc, Barrier};
 use std::{fs, thread};
 
+use ramet_tests::Outcome;
 use ramet_tests::web::{Request, Web, reply};
-use ramet_tests::{Outcome, eventually};
 
-use crate::lab::{Lab, debian};
+use crate::lab::{Lab, debian, eventually};
 
 const SECRET: &str = "k3y-that-no-guest-may-see";
 

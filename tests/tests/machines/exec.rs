@@ -1,8 +1,8 @@
 //! Commands in a guest, and a machine's life.
 
-use ramet_tests::{eventually, for_each_user};
+use ramet_tests::for_each_user;
 
-use crate::lab::Lab;
+use crate::lab::{Lab, eventually};
 
 pub fn exec_carries_input_output_and_status(lab: &Lab) {
     lab.create("--env KEPT=always");

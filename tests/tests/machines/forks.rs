@@ -5,9 +5,7 @@ use std::fs;
 use std::process::Stdio;
 use std::time::{Duration, Instant, SystemTime};
 
-use ramet_tests::eventually;
-
-use crate::lab::Lab;
+use crate::lab::{Lab, eventually};
 
 pub fn forks_and_rollbacks_take_memory_disk_and_workspace_at_one_instant(lab: &Lab) {
     lab.create("--disk-size 64M");

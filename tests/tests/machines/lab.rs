@@ -1,7 +1,7 @@
 //! A daemon with the volume `app`, and short ways to its machines.
 
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use ramet_tests::{Outcome, Ramet};
 use serde_json::Value;
@@ -124,4 +124,14 @@ impl Lab {
 pub fn debian() -> PathBuf {
     let path = PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("../target/tools/debian.tar");
     path.canonicalize().expect("the Debian image is missing: run tests/run")
+}
+
+/// Waits until `holds` does, for as long as the daemon would wait for a boot.
+#[track_caller]
+pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    let deadline = Instant::now() + ramet_vmm::link::patience() * 4;
+    while !holds() {
+        assert!(Instant::now() < deadline, "waited in vain until {what}");
+        std::thread::sleep(Duration::from_millis(50));
+    }
 }

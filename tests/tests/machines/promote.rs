@@ -3,9 +3,7 @@
 use std::fs;
 use std::process::Stdio;
 
-use ramet_tests::eventually;
-
-use crate::lab::Lab;
+use crate::lab::{Lab, eventually};
 
 pub fn a_promote_takes_one_whole_machine_and_a_refused_one_disturbs_none(lab: &Lab) {
     lab.create("--disk-size 64M");

@@ -1,8 +1,6 @@
 //! A suspended machine moves to another host through a remote.
 
-use ramet_tests::eventually;
-
-use crate::lab::Lab;
+use crate::lab::{Lab, eventually};
 
 pub fn a_suspended_process_runs_on_after_its_host_is_destroyed(lab: &Lab) {
     let new = lab.another();
