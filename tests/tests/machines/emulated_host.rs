@@ -14,7 +14,7 @@ fn the_firecracker_suite_passes_in_an_emulated_host() {
     let ramet = Ramet::with_deadline(Duration::from_secs(3500));
     let prepare = format!(
         r#"printf '#!/bin/sh\nexec qemu-system-x86_64 "$@" -cpu max\n' >qemu; chmod +x qemu
-           RAMET_QEMU=$PWD/qemu RAMET_GUEST_TIMEOUT=300 ramet serve --detach --no-s3
+           RAMET_QEMU=$PWD/qemu RAMET_GUEST_TIMEOUT=300 ramet --store $PWD/store serve --detach --no-s3
            kernel={kernel:?}
            mkdir -p extra/usr/local/bin extra/usr/lib/modules extra/boot
            cp "$kernel" extra/boot; cp -r "/lib/modules/${{kernel#*vmlinuz-}}" extra/usr/lib/modules

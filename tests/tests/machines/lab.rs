@@ -90,7 +90,8 @@ impl Lab {
 
     /// Starts the daemon again with one more variable.
     pub fn restart_with(&self, variable: &str) {
-        self.sh(".", &format!("ramet stop; {variable} ramet serve --detach"));
+        // The watchdog knows the daemon by the store in its command line.
+        self.sh(".", &format!("ramet stop; {variable} ramet --store $PWD/store serve --detach"));
     }
 
     /// A signed S3 request with the owner's key. `arguments` are curl's, and end with `BUCKET/KEY`.
