@@ -68,6 +68,11 @@ impl Error {
         }
     }
 
+    /// Whether the bytes of a foreign extent are gone from their bucket.
+    pub(crate) fn is_changed_upstream(&self) -> bool {
+        matches!(self, Self::Store(StoreError::UpstreamChanged(_)))
+    }
+
     /// What a system call would return.
     pub fn errno(&self) -> i32 {
         self.errno_and_code().0

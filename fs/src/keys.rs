@@ -13,6 +13,8 @@ use crate::{Ino, Kind};
 pub(crate) const ORPHANAGE: Ino = Ino(0);
 /// Its keys are the notes of a tree. It has no inode either.
 pub(crate) const NOTEBOOK: Ino = Ino(3);
+/// Its keys are what a tree knows of its upstream bucket. It has no inode either.
+pub(crate) const UPSTREAM: Ino = Ino(4);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Part {
@@ -36,6 +38,10 @@ pub(crate) enum Part {
     Orphan = 8,
     /// `key`, under [`NOTEBOOK`].
     Note = 9,
+    /// The bucket's URL, under [`UPSTREAM`].
+    Url = 10,
+    /// `object's key`, under [`UPSTREAM`]: what the tree last saw there.
+    Seen = 11,
 }
 
 #[derive(Clone)]

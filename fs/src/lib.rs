@@ -23,6 +23,7 @@ pub mod merge;
 pub mod path;
 mod staged;
 mod tree;
+pub mod upstream;
 mod verify;
 mod view;
 mod workspaces;

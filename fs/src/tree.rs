@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use ramet_store::codec::Reader;
-use ramet_store::{Cursor, Extent, Snapshot};
+use ramet_store::{Cursor, Data, Snapshot};
 
 use crate::keys::{Key, ORPHANAGE, Parsed, Part};
 use crate::{Error, Ino, Inode, Kind, MAX_NAME_BYTES, Result};
@@ -28,7 +28,7 @@ pub struct Entry {
 /// An extent, and where in its file it begins.
 pub(crate) struct Placed {
     pub start: u64,
-    pub extent: Extent,
+    pub extent: Data,
 }
 
 impl Placed {
@@ -62,7 +62,7 @@ impl Tree {
         self.0.range(&Key::new(ino, part).bytes(from), &Key::after(ino, part))
     }
 
-    fn value(&self, key: &Key) -> Result<Option<Vec<u8>>> {
+    pub(crate) fn value(&self, key: &Key) -> Result<Option<Vec<u8>>> {
         Ok(self.0.get(key)?.map(|entry| entry.bytes().map(Vec::from)).transpose()?)
     }
 
@@ -200,7 +200,7 @@ impl Tree {
     ) -> impl Iterator<Item = Result<Placed>> + use<> {
         self.part(ino, Part::Extent, &offset.saturating_add(1).to_be_bytes()).map(|entry| {
             let entry = entry?;
-            let (end, extent) = (Parsed::new(entry.key())?.number()?.0, entry.extent()?);
+            let (end, extent) = (Parsed::new(entry.key())?.number()?.0, entry.data()?);
             let start = end.checked_sub(extent.size() as u64);
             let start = start
                 .ok_or_else(|| ramet_store::Error::damaged("an extent begins before its file"))?;
@@ -248,7 +248,7 @@ impl Tree {
             let placed = placed?;
             let (start, end) = (distance(offset, placed.start), distance(offset, placed.end()));
             out[filled..start].fill(0);
-            self.0.read(&placed.extent, &mut out[start..end])?;
+            self.0.read_data(&placed.extent, &mut out[start..end])?;
             filled = end;
         }
         out[filled..].fill(0);

@@ -15,6 +15,7 @@ use ramet_store::{
     Store, Volume, VolumeId,
 };
 
+use crate::upstream::Upstreams;
 use crate::view::View;
 use crate::{Edit, Error, Files, Result};
 
@@ -30,6 +31,7 @@ pub struct Workspaces {
     /// The store's directory, and where it is mounted.
     pub(crate) directory: Option<PathBuf>,
     pub(crate) mount_points: Mutex<Vec<PathBuf>>,
+    pub(crate) upstreams: Arc<Upstreams>,
     background: Mutex<Option<Background>>,
 }
 
@@ -57,7 +59,9 @@ impl Workspaces {
 
     fn bare(store: Arc<Store>) -> Self {
         let (files, store_views, mount_points, background) = Default::default();
-        Self { store, files, store_views, directory: None, mount_points, background }
+        let upstreams = Arc::new(Upstreams::default());
+        store.set_foreign_reader(upstreams.clone());
+        Self { store, files, store_views, directory: None, mount_points, upstreams, background }
     }
 
     /// The store.
@@ -222,6 +226,7 @@ impl Workspaces {
                 self.files_of(reference).sweep_unless_machine();
             }
         }
+        self.release_kept(volume)?;
         Ok(volume.collect()?)
     }
 

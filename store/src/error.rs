@@ -26,6 +26,12 @@ pub enum Error {
     Followed { label: String, host: HostId },
     #[error("the remote failed: {0}")]
     Remote(String),
+    #[error("the upstream bucket failed: {0}")]
+    Upstream(String),
+    #[error("the object {0:?} has been changed or deleted in the upstream bucket")]
+    UpstreamChanged(String),
+    #[error("this host has no credentials for the upstream bucket of {0}")]
+    NoCredentials(String),
     #[error("the volume or ref has been deleted")]
     Gone,
     #[error("{why}")]
@@ -63,6 +69,13 @@ impl Error {
             Self::Remote(_) => {
                 "check the network and `ramet remote show`; local work is kept, and is published once the remote answers".into()
             }
+            Self::Upstream(_) => {
+                "check the network, and that the bucket exists; `ramet upstream set VOLUME` renews the credentials".into()
+            }
+            Self::UpstreamChanged(_) => {
+                "`ramet pull VOLUME/BRANCH` takes in what the bucket has now".into()
+            }
+            Self::NoCredentials(volume) => format!("`ramet upstream set {volume}` gives it some"),
             Self::Refused { hint, .. } => hint.clone(),
             Self::NoSpace => "delete files or refs and run `ramet gc`, or make room there".into(),
             Self::Quota { volume, .. } => {
@@ -89,6 +102,9 @@ impl Error {
             Self::NameInUse(_) => "name_in_use",
             Self::ReadOnly(_) | Self::Followed { .. } => "read_only",
             Self::Remote(_) => "remote",
+            Self::Upstream(_) => "upstream",
+            Self::UpstreamChanged(_) => "upstream_changed",
+            Self::NoCredentials(_) => "credentials",
             Self::Gone => "gone",
             Self::Refused { .. } => "refused",
             Self::NoSpace => "no_space",

@@ -127,11 +127,6 @@ impl Extent {
         let checksums = checksums.iter().copied().map(u32::from_le_bytes).collect();
         Ok(Self { len, skip, stored, address, checksums })
     }
-
-    /// The size of an encoded extent, without decoding the rest.
-    pub(crate) fn peek_size(bytes: &[u8]) -> u64 {
-        Reader::new(bytes, "an extent").narrow::<u32>().map_or(0, u64::from)
-    }
 }
 
 #[cfg(test)]

@@ -11,6 +11,7 @@ mod ballast;
 pub mod codec;
 mod error;
 mod extent;
+mod foreign;
 #[doc(hidden)]
 pub mod fuzz;
 mod gc;
@@ -34,6 +35,7 @@ pub use address::BLOCK_BYTES;
 pub use background::Background;
 pub use error::{Error, Result};
 pub use extent::{Extent, MAX_EXTENT_BYTES};
+pub use foreign::{Data, Foreign, ForeignObject, ForeignReader, ObjectId};
 pub use gc::Collected;
 pub use host::{Space, Timestamp};
 pub use refs::{

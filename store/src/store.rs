@@ -18,7 +18,9 @@ use crate::ballast::Ballast;
 use crate::host::{Disk, DiskFile, Host, publish};
 use crate::remote::Link;
 use crate::tree::NodeCache;
-use crate::{Error, Result, Salvaged, Space, Timestamp, Tuning, Volume, VolumeId, names};
+use crate::{
+    Error, ForeignReader, Result, Salvaged, Space, Timestamp, Tuning, Volume, VolumeId, names,
+};
 
 const FORMAT_FILE: &str = "format";
 const FORMAT_PREFIX: &str = "ramet-store ";
@@ -35,6 +37,7 @@ pub(crate) struct Shared {
     pub wake_collector: Signal,
     /// The way to the bucket, if the store has one.
     pub link: OnceLock<Arc<Link>>,
+    pub foreign_reader: Mutex<Option<Arc<dyn ForeignReader>>>,
     pub directory: PathBuf,
     volumes_directory: PathBuf,
     opened: Mutex<Vec<Weak<Volume>>>,
@@ -54,6 +57,7 @@ impl Shared {
 
     fn adopt(&self, volume: Volume) -> Arc<Volume> {
         let volume = Arc::new(volume);
+        volume.nodes.volume.get_or_init(|| Arc::downgrade(&volume));
         self.opened.lock().push(Arc::downgrade(&volume));
         volume
     }
@@ -119,6 +123,7 @@ impl Store {
             wake_collector: Signal::default(),
             opened: Mutex::default(),
             link: OnceLock::new(),
+            foreign_reader: Mutex::default(),
             directory: directory.into(),
             volumes_directory,
             host,

@@ -10,8 +10,8 @@ use std::sync::atomic::Ordering;
 use crate::codec::Writer;
 use crate::record::{Edit, MAX_RECORD_BYTES, Record};
 use crate::refs::NO_FLOOR;
-use crate::tree::{BYTES_TAG, EXTENT_TAG, check_entry};
-use crate::{Entry, Error, Extent, Intent, MAX_EXTENT_BYTES, RefLock, Result, Snapshot};
+use crate::tree::{BYTES_TAG, EXTENT_TAG, FOREIGN_TAG, check_entry, data_size};
+use crate::{Data, Entry, Error, Extent, Intent, MAX_EXTENT_BYTES, RefLock, Result, Snapshot};
 
 /// An extent grows no further than this, since each step logs all its checksums again.
 const MAX_GROWN_BYTES: usize = 128 << 10;
@@ -90,8 +90,7 @@ impl<'a> Transaction<'a> {
 
     fn put_tagged(&mut self, key: &[u8], value: &[u8]) -> Result<()> {
         check_entry(key, value)?;
-        let extent = value.strip_prefix(&[EXTENT_TAG]);
-        self.put_bytes = self.put_bytes.wrapping_add(extent.map_or(0, Extent::peek_size));
+        self.put_bytes = self.put_bytes.wrapping_add(data_size(value));
         self.edit(Edit::Put { key, value })
     }
 
@@ -106,6 +105,18 @@ impl<'a> Transaction<'a> {
         let mut value = Vec::with_capacity(64);
         extent.encode(value.u8(EXTENT_TAG));
         self.put_tagged(key, &value)
+    }
+
+    /// As [`Self::put_extent`], for an extent of either kind.
+    pub fn put_data(&mut self, key: &[u8], data: &Data) -> Result<()> {
+        match data {
+            Data::Own(extent) => self.put_extent(key, extent),
+            Data::Foreign(foreign) => {
+                let mut value = vec![FOREIGN_TAG];
+                foreign.encode(&mut value);
+                self.put_tagged(key, &value)
+            }
+        }
     }
 
     /// Copies an entry, whatever its value is, from a snapshot that the caller keeps until the commit.

@@ -2,10 +2,11 @@
 //!
 //! The anchor and the catalog are whole in memory, so damage to them is repaired. All else is named.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use crate::tree::{Checker, Flaw};
-use crate::{Error, Result, Snapshot, Volume};
+use crate::{Error, ObjectId, Result, Snapshot, Volume};
 
 /// One verification of a volume. It remembers what it has read, so each further ref costs only
 /// what that ref does not share.
@@ -33,6 +34,11 @@ impl Verifier {
         self.checker.audits = false;
         let is_sound = |flaws: Vec<Flaw>| flaws.is_empty();
         self.volume.repair_roots(|catalog| self.checker.check(&nodes, catalog).is_ok_and(is_sound))
+    }
+
+    /// Before the first check: has each foreign extent in one of these objects count as a flaw.
+    pub fn set_lost_objects(&mut self, objects: HashSet<ObjectId>) {
+        self.checker.lost_objects = objects;
     }
 
     /// Checks every node and every extent of a snapshot of this volume. It fails only if the

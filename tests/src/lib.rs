@@ -4,6 +4,7 @@
 // A harness reports a fault by panicking.
 #![allow(clippy::unwrap_used)]
 
+mod azurite;
 mod bucket;
 mod minio;
 mod outcome;
@@ -21,6 +22,7 @@ pub use crate::outcome::{Arguments, Outcome};
 pub use crate::proxy::{Fate, Proxy};
 pub use crate::ramet::{Ramet, binary};
 pub use crate::sandbox::Sandbox;
+pub use azurite::Azurite;
 
 /// Makes `dir` a git repository of CPython's library: several thousand real files, which `tests/run` installs.
 pub fn python_repository(ramet: &Ramet, dir: &std::path::Path) {

@@ -16,6 +16,7 @@ pub mod root_disk;
 pub mod secrets;
 pub mod status;
 pub mod upkeep;
+pub mod upstream;
 pub mod volumes;
 
 use std::io::{self, Read};
@@ -66,6 +67,7 @@ fn routes() -> Routes {
         root_disk::routes(),
         upkeep::routes(),
         remote::routes(),
+        upstream::routes(),
         // The daemon and its doors.
         status::routes(),
         mounts::routes(),

@@ -80,6 +80,9 @@ pub struct VerifyView {
     /// What a salvage gave up.
     pub lost: Vec<String>,
     pub damage: Vec<DamageView>,
+    /// Why the objects of its upstream bucket were not checked, if they were not.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unchecked: Option<String>,
     /// Why the volume could not be verified, if it could not.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub problem: Option<Error>,
@@ -242,6 +245,7 @@ impl VerifyView {
                 "copy the store if you can, then `ramet verify {name} --salvage` keeps all that was written before the damage"
             )),
         })?;
+        self.unchecked = verified.unchecked;
         let view = |damage: ramet_fs::Damage| DamageView {
             reference: damage.reference,
             path: damage.path.map(|path| String::from_utf8_lossy(&path).into_owned()),

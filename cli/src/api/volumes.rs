@@ -12,8 +12,10 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 
+use super::upstream::{self, SkippedView};
 use super::{Input, Reply, Routes, Shared, blocking_reader};
 use crate::address::Address;
+use crate::bucket::Access;
 use crate::daemon::Daemon;
 use crate::error::{Doing, Error, Result};
 
@@ -70,6 +72,9 @@ impl VolumeView {
 #[serde(deny_unknown_fields)]
 pub struct CreateRequest {
     pub name: String,
+    /// A bucket to show in place. Without one the volume is empty.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub from: Option<Access>,
 }
 
 /// A new volume, and what its `main` was filled with.
@@ -83,6 +88,9 @@ pub struct Created {
     /// Where `main` is on the mount of the whole store, if there is one.
     #[schema(value_type = Option<String>)]
     pub path: Option<std::path::PathBuf>,
+    /// The keys of a bucket that a tree cannot hold.
+    #[serde(default)]
+    pub skipped: Vec<SkippedView>,
 }
 
 impl Created {
@@ -96,7 +104,7 @@ impl Created {
             .mounts
             .whole_store()
             .map(|mount| mount.join(&volume.name).join(ramet_store::MAIN));
-        Self { volume, files, directories, bytes, path }
+        Self { volume, files, directories, bytes, path, skipped: Vec::new() }
     }
 }
 
@@ -145,7 +153,7 @@ async fn get_volume(State(daemon): Shared, Path(path): Path<VolumePath>) -> Repl
         .await
 }
 
-/// Make an empty volume
+/// Make a volume that is empty, or shows a bucket
 #[utoipa::path(post, path = "/v1/volumes", tag = "volumes", request_body = CreateRequest,
     responses((status = OK, description = "The volume", body = Created)))]
 async fn create_volume(
@@ -154,6 +162,9 @@ async fn create_volume(
 ) -> Reply<Created> {
     daemon
         .blocking(move |daemon| {
+            if let Some(access) = request.from {
+                return upstream::create(daemon, &request.name, access).map(Json);
+            }
             let main = daemon.workspaces.create_volume(&request.name)?;
             Ok(Json(Created::new(daemon, &main, Imported::default())))
         })
@@ -228,7 +239,10 @@ pub fn delete(daemon: &Daemon, addresses: &[Address]) -> Reply<Deleted> {
             .delete_refs(&daemon.workspaces.store().volume(volume)?, &Vec::from_iter(names))?;
     }
     for volume in volumes {
+        let listed =
+            daemon.workspaces.store().volumes().into_iter().find(|(_, name)| name == volume);
         daemon.workspaces.delete_volume(volume)?;
+        listed.into_iter().for_each(|(id, _)| daemon.forget_upstream(id));
     }
     Ok(Json(Deleted { deleted: addresses.iter().map(Address::to_string).collect() }))
 }

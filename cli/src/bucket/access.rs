@@ -17,7 +17,7 @@ use object_store::{BackoffConfig, ClientOptions, ObjectStore, RetryConfig};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::profile;
+use super::{exact, profile};
 use crate::error::{Error, Result};
 
 const URL_HINT: &str =
@@ -53,7 +53,7 @@ pub struct AccessFlags {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Provider {
+pub(super) enum Provider {
     S3,
     Google,
     Azure,
@@ -113,7 +113,7 @@ pub(super) fn variable(name: &str) -> Option<String> {
 }
 
 /// The provider, the bucket and the prefix of a URL.
-fn parse(url: &str) -> Result<(Provider, &str, &str)> {
+pub(super) fn parse(url: &str) -> Result<(Provider, &str, &str)> {
     let refuse = |why| Error::misuse(format!("the bucket's URL {why}")).hint(URL_HINT);
     let (scheme, rest) = url.split_once("://").ok_or_else(|| refuse("has no scheme"))?;
     let (bucket, prefix) = rest.split_once('/').unwrap_or((rest, ""));
@@ -136,6 +136,11 @@ fn parse(url: &str) -> Result<(Provider, &str, &str)> {
 }
 
 impl AccessFlags {
+    /// Whether any of them is given.
+    pub fn is_given(&self) -> bool {
+        self.endpoint.is_some() || self.profile.is_some() || self.instance_credentials
+    }
+
     /// Reads the variables and profile files that the provider's own tools read.
     pub fn gather(self, url: &str) -> Result<Access> {
         let provider = parse(url)?.0;
@@ -213,6 +218,7 @@ impl Access {
         macro_rules! build {
             ($builder:expr, $endpoint:expr) => {{
                 let mut builder = $builder.with_retry(retry).with_client_options(client);
+                builder = builder.with_http_connector(exact::Connector);
                 for (name, value) in &self.options {
                     let name = if name == ENDPOINT { $endpoint } else { name };
                     builder = builder.with_config(name.parse().map_err(Error::misuse)?, value);

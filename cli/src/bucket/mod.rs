@@ -1,7 +1,9 @@
 //! Real buckets, by way of `object_store`: the one place where the store's blocking calls meet the network.
 
 mod access;
+mod exact;
 mod profile;
+mod upstream;
 
 use std::io;
 use std::ops::Range;
@@ -14,6 +16,7 @@ use ramet_store::remote::Bucket;
 use tokio::runtime::Runtime;
 
 pub use self::access::{Access, AccessFlags};
+pub use self::upstream::Shown;
 use crate::error::Result;
 
 /// The objects under one prefix of one bucket.
@@ -36,12 +39,17 @@ impl Objects {
     /// Makes no request.
     pub fn open(access: &Access) -> Result<Self> {
         let objects = Self::open_or_failing(access);
-        if let Err(error) = &objects.store {
+        objects.check().map(|()| objects)
+    }
+
+    /// Says why it could not be opened, if it could not.
+    fn check(&self) -> Result<()> {
+        if let Err(error) = &self.store {
             let mut error = error.clone();
-            error.message = objects.scrub(&error.message);
+            error.message = self.scrub(&error.message);
             return Err(error);
         }
-        Ok(objects)
+        Ok(())
     }
 
     /// For a start of the daemon, which must not fail for the sake of the remote.

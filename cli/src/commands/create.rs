@@ -11,9 +11,10 @@ use serde::de::DeserializeOwned;
 use super::Context;
 use crate::address::Address;
 use crate::api::volumes::{CreateRequest, Created};
+use crate::bucket::AccessFlags;
 use crate::daemon::mounts::MountView;
 use crate::error::{Doing, Error, Result};
-use crate::output::printable;
+use crate::output::{self, printable};
 use crate::pack::Folder;
 use crate::units;
 
@@ -21,22 +22,38 @@ use crate::units;
 pub struct Create {
     /// The new volume's name: lower-case letters, digits and single hyphens
     volume: String,
-    /// Fill it from a folder or a tar archive (plain, gzip or zstd); `-` reads an archive from standard input
-    #[arg(long, value_name = "DIR|TAR")]
+    /// Fill it from a folder or a tar archive (plain, gzip or zstd); `-` reads an archive from standard input.
+    /// With s3://BUCKET/PREFIX, gs://… or az://…, show that bucket in place, and copy nothing
+    #[arg(long, value_name = "DIR|TAR|URL")]
     from: Option<PathBuf>,
+    #[command(flatten)]
+    access: AccessFlags,
 }
 
 impl Create {
     pub fn run(self, context: &Context) -> Result<()> {
         ramet_store::names::check_volume(&self.volume)?;
-        let created: Created = match &self.from {
-            None => context.client.post("/v1/volumes", &CreateRequest { name: self.volume })?,
+        let is_bucket = |url: &&str| ["s3://", "gs://", "az://"].iter().any(|s| url.starts_with(s));
+        let bucket = self.from.as_ref().and_then(|from| from.to_str()).filter(is_bucket);
+        if bucket.is_none() && self.access.is_given() {
+            return Err(Error::misuse("an endpoint and credentials are only for a bucket")
+                .hint("write --from s3://BUCKET/PREFIX, or leave them out"));
+        }
+        let created: Created = match self.from.as_ref().filter(|_| bucket.is_none()) {
+            None => {
+                let from = bucket.map(|url| self.access.gather(url)).transpose()?;
+                context.client.post("/v1/volumes", &CreateRequest { name: self.volume, from })?
+            }
             Some(source) => import(
                 context,
                 &Address { volume: self.volume, reference: None }.volume_url(""),
                 source,
             )?,
         };
+        super::upstream::warn_of(context, &created.skipped);
+        if let (Some(url), 0) = (bucket, created.files) {
+            output::warn(format_args!("there is no file under {}/", url.trim_end_matches('/')));
+        }
         context.print(&created, |out| {
             write!(out, "created {}", created.volume.name)?;
             if self.from.is_some() {
@@ -79,7 +96,7 @@ fn import(context: &Context, url: &str, source: &Path) -> Result<Created> {
                     "to import an archive from the web: curl -L URL | ramet create VOLUME --from -",
                 )
             } else {
-                error.hint("--from takes a folder or a tar archive")
+                error.hint("--from takes a folder, a tar archive or s3://BUCKET/PREFIX")
             }
         })?;
     let length =

@@ -18,6 +18,7 @@ mod remote;
 mod run;
 mod secret;
 mod upkeep;
+mod upstream;
 mod vm;
 
 use std::error::Error as _;
@@ -80,7 +81,7 @@ macro_rules! commands {
 }
 
 commands! {
-    /// Make a volume: empty, or from a folder or a tar archive
+    /// Make a volume: empty, or from a folder, a tar archive or a bucket
     Create(create::Create),
     /// List the volumes, or the refs of one
     List(list::List),
@@ -143,6 +144,12 @@ commands! {
     Takeover(remote::Takeover),
     /// List or forget the hosts that share the bucket
     Host(remote::Host),
+    /// Write a ref's changes to the bucket that its volume was made from
+    Push(upstream::Push),
+    /// Take in what has changed in the bucket that a volume was made from
+    Pull(upstream::Pull),
+    /// Name that bucket, or give this host credentials for it
+    Upstream(upstream::Upstream),
 
     /// Run the daemon; other commands start it when they need it
     Serve(daemon::Serve),

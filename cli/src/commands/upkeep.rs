@@ -13,7 +13,7 @@ use crate::error::{Doing, Error, Result};
 use crate::output::{self, printable};
 use crate::units;
 
-fn whole_volume(text: &str) -> Result<Address> {
+pub fn whole_volume(text: &str) -> Result<Address> {
     match text.parse()? {
         Address { volume, reference: Some(_) } => {
             Err(Error::misuse(format!("this command takes a whole volume, and {text} is a ref"))
@@ -128,6 +128,9 @@ fn describe(out: &mut dyn Write, view: &VerifyView) -> io::Result<()> {
             (name, Some(path)) => format!("{volume}/{name} {path}"),
         };
         writeln!(out, "{}: {}", printable(&place), damage.what)?;
+    }
+    if let Some(why) = &view.unchecked {
+        writeln!(out, "{volume}: its objects were not checked: {}", printable(why))?;
     }
     if view.problem.is_some() {
         return Ok(());

@@ -12,6 +12,7 @@ pub mod process;
 pub mod remote;
 pub mod s3;
 pub mod settings;
+mod upstream;
 
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
@@ -76,6 +77,7 @@ impl Daemon {
         let settings = Arc::new(SettingsFile::load(dir.settings())?);
         let egress = egress::open(&dir, &workspaces)?;
         let publisher = Publisher::start(&workspaces, &settings)?;
+        upstream::restore(&workspaces, &settings);
         let s3 = S3::start(&workspaces, Keys::open(dir.path())?, &settings, options.s3).await?;
         let nbd = Nbd::start(&dir, &workspaces, &settings, options.nbd.as_deref())?;
         let machines = Machines::new(

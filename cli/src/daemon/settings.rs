@@ -2,6 +2,7 @@
 //!
 //! The file is replaced whole, and is durable before a change takes effect.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
@@ -22,6 +23,8 @@ pub struct Settings {
     /// The NBD socket, if it is not the one in the store.
     pub nbd: Option<PathBuf>,
     pub remote: Option<super::remote::RemoteSettings>,
+    /// The way into each volume's upstream bucket, by the volume's id.
+    pub upstreams: BTreeMap<String, crate::bucket::Access>,
     pub metrics: Option<std::net::SocketAddr>,
     /// What a later version wrote, kept for it.
     #[serde(flatten)]

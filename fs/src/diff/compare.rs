@@ -89,8 +89,14 @@ impl<'a> Item<'a> {
                     .collect::<Result<Vec<_>>>()
             };
             let bytes = |item: &Self| item.tree.read(item.ino, start, distance(start, offset));
-            if extents(self)? != extents(other)? && bytes(self)? != bytes(other)? {
-                return Ok(false);
+            if extents(self)? == extents(other)? {
+                continue;
+            }
+            match bytes(self).and_then(|ours| Ok(ours == bytes(other)?)) {
+                Ok(true) => {}
+                // Bytes that nobody can read any more are like no others.
+                Err(error) if error.is_changed_upstream() => return Ok(false),
+                result => return result,
             }
         }
     }

@@ -131,7 +131,10 @@ pub(super) fn ignored(trees: [&Tree; 2], places: &[Place<2>]) -> Result<Vec<bool
 fn read_rules(tree: &Tree, directory: Ino) -> Result<Option<Gitignore>> {
     let entry = tree.lookup(directory, b".gitignore")?;
     let Some(entry) = entry.filter(|entry| entry.kind == Kind::File) else { return Ok(None) };
-    let text = tree.read(entry.ino, 0, MAX_GITIGNORE_BYTES + 1)?;
+    let text = match tree.read(entry.ino, 0, MAX_GITIGNORE_BYTES + 1) {
+        Err(error) if error.is_changed_upstream() => return Ok(None),
+        text => text?,
+    };
     Ok((text.len() <= MAX_GITIGNORE_BYTES)
         .then(|| compile(String::from_utf8_lossy(&text).trim_start_matches('\u{feff}').lines())))
 }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use ramet_store::{BLOCK_BYTES, MAX_EXTENT_BYTES};
+use ramet_store::{BLOCK_BYTES, Data, ForeignObject, MAX_EXTENT_BYTES};
 
 use super::Edit;
 use crate::keys::Key;
@@ -49,7 +49,7 @@ impl Edit<'_> {
             for run in runs(offset, data) {
                 let (start, bytes) = (offset + run.start as u64, &data[run]);
                 if start != inode.size || !edit.continue_last_extent(ino, start, bytes)? {
-                    let extent = edit.transaction.write(bytes)?;
+                    let extent = Data::Own(edit.transaction.write(bytes)?);
                     edit.put_extent(ino, &Placed { start, extent })?;
                 }
             }
@@ -112,6 +112,15 @@ impl Edit<'_> {
         Ok(target.end - target.start)
     }
 
+    /// Makes an empty file show an object of the upstream bucket.
+    pub(crate) fn show_object(&mut self, ino: Ino, object: &ForeignObject) -> Result<()> {
+        self.change_data(ino, span(0, object.size)?, |edit, inode| {
+            inode.size = object.size;
+            let whole = object.data().map(|extent| Placed { start: 0, extent });
+            whole.map_or(Ok(()), |whole| edit.put_extent(ino, &whole))
+        })
+    }
+
     fn change_data(
         &mut self,
         ino: Ino,
@@ -131,7 +140,7 @@ impl Edit<'_> {
     }
 
     fn put_extent(&mut self, ino: Ino, placed: &Placed) -> Result<()> {
-        Ok(self.transaction.put_extent(&Key::extent(ino, placed.end()), &placed.extent)?)
+        Ok(self.transaction.put_data(&Key::extent(ino, placed.end()), &placed.extent)?)
     }
 
     /// Appends `bytes` by growing the extent that ends at `end`, if the log allows that.
@@ -141,7 +150,8 @@ impl Edit<'_> {
         else {
             return Ok(false);
         };
-        let Some(grown) = self.transaction.continue_extent(&last.extent()?, bytes) else {
+        let Data::Own(extent) = last.data()? else { return Ok(false) };
+        let Some(grown) = self.transaction.continue_extent(&extent, bytes) else {
             return Ok(false);
         };
         drop(last);

@@ -56,6 +56,14 @@ impl<'a> Edit<'a> {
         self.transaction.is_large()
     }
 
+    /// Sets or removes a key that is about no file.
+    pub(crate) fn set_value(&mut self, key: &Key, value: Option<&[u8]>) -> Result<()> {
+        Ok(match value {
+            Some(bytes) => self.transaction.put(key, bytes),
+            None => self.transaction.delete(key),
+        }?)
+    }
+
     fn put_inode(&mut self, ino: Ino, inode: &Inode) -> Result<()> {
         Ok(self.transaction.put(&Key::new(ino, Part::Inode), &inode.encode())?)
     }

@@ -11,7 +11,7 @@ use ramet_store::{Draft, Error as StoreError, Promotion, Ref, RefInfo, RefLock};
 
 use self::decide::Decisions;
 use crate::diff::{Diff, Selection, files_differ, machine_differs};
-use crate::{Error, Files, Ino, Result, SAVED_STATE, Tree, Workspaces};
+use crate::{Error, Files, Ino, Result, SAVED_STATE, Tree, Workspaces, upstream};
 
 /// One of the two refs of a promote.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -129,6 +129,7 @@ impl<'a> Merge<'a> {
         let draft = target.draft()?;
         let files = Files::new(draft.reference().clone());
         self.files.apply(&files)?;
+        upstream::carry_seen(self.files.trees, &files)?;
         self.apply_machine(&files)?;
         Ok(draft)
     }

@@ -20,6 +20,8 @@ pub struct Verified {
     pub repaired: Vec<String>,
     /// What stays damaged, by ref and path.
     pub damage: Vec<Damage>,
+    /// Why the objects of the upstream bucket were not checked, if they were not.
+    pub unchecked: Option<String>,
 }
 
 /// One damaged file of one ref.
@@ -45,6 +47,12 @@ impl Workspaces {
         let volume = self.store().volume(volume)?;
         let mut verifier = Verifier::new(volume.clone())?;
         let mut verified = Verified { repaired: verifier.repair_roots()?, ..Verified::default() };
+        match self.lost_objects(&volume) {
+            Ok(lost) => verifier.set_lost_objects(lost),
+            // The checks below name what is damaged.
+            Err(Error::Store(ramet_store::Error::Damaged(_))) => {}
+            Err(error) => verified.unchecked = Some(error.to_string()),
+        }
         let named = volume.refs().into_iter().filter_map(|info| volume.get_by_id(info.id).ok());
         let mut last_sound = None;
         for reference in named.chain(volume.scratch().ok()) {

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use super::plan::Plan;
-use super::{Ref, RefId, RefInfo, RefKind, RefLock};
+use super::{Draft, Ref, RefId, RefInfo, RefKind, RefLock};
 use crate::{Error, Intent, Result};
 
 /// How long the tree that a rollback or a promote replaces is kept.
@@ -109,6 +109,19 @@ impl Ref {
 }
 
 impl RefLock<'_> {
+    /// Gives the branch the tree of a draft, as `action` ("its pull"). Returns the checkpoint that
+    /// keeps what it had before.
+    pub fn take(&self, draft: &Draft, action: &str) -> Result<RefInfo> {
+        self.branch.volume().change_refs(Intent::Grow, |plan| {
+            let mut branch = plan.info(self.branch.id())?;
+            let draft = plan.info(draft.reference().id())?;
+            let message = format!("{} before {action}", branch.name);
+            let undo = plan.keep_for_undo(&mut branch, message);
+            plan.put(&branch, Some(draft.id));
+            Ok(undo)
+        })
+    }
+
     /// Gives the branch the tree of a checkpoint: the one named, else its mark, else its base.
     pub fn rollback(&self, to: Option<&str>) -> Result<RolledBack> {
         self.branch.volume().change_refs(Intent::Free, |plan| {

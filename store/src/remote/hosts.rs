@@ -52,6 +52,11 @@ impl Ref {
 }
 
 impl Volume {
+    /// Whether another host has the volume too, and so may have refs that are not published yet.
+    pub fn is_shared(&self) -> bool {
+        self.nodes.log.mirror.state().members.len() > 1
+    }
+
     /// The scratch tree of every other host that has or had the volume, as last published.
     pub fn foreign_scratches(&self) -> Vec<Snapshot> {
         // Under this lock no acknowledgement can miss the pins.

@@ -6,10 +6,10 @@ use std::sync::Arc;
 
 use super::link::NodeRef;
 use super::node::Node;
-use super::{Child, EXTENT_TAG, Nodes, Place, Tree};
+use super::{Child, EXTENT_TAG, FOREIGN_TAG, Nodes, Place, Tree};
 use crate::address::Address;
 use crate::codec::digest;
-use crate::{Error, Extent, Result};
+use crate::{Error, Extent, Foreign, ObjectId, Result};
 
 /// A range of keys that cannot be read, or cannot be trusted.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -52,6 +52,8 @@ pub(crate) struct Checker {
     subtrees: HashMap<Address, Rc<Summary>>,
     sound_extents: HashSet<(Address, u32)>,
     buffer: Vec<u8>,
+    /// The objects that can no longer be read.
+    pub lost_objects: HashSet<ObjectId>,
     pub read_bytes: u64,
     /// Whether the bucket's copies are checked too.
     pub audits: bool,
@@ -120,9 +122,14 @@ impl Checker {
             summary.keys =
                 last.map(|last| (node.entries.key(0).into(), node.entries.key(last).into()));
             for (key, value) in node.entries.iter() {
-                if let Some(extent) = value.strip_prefix(&[EXTENT_TAG])
-                    && let Err(error) = self.unless_down(|this| this.extent(nodes, extent))
-                {
+                let checked = match value {
+                    [EXTENT_TAG, extent @ ..] => {
+                        self.unless_down(|this| this.extent(nodes, extent))
+                    }
+                    [FOREIGN_TAG, foreign @ ..] => self.foreign(foreign),
+                    _ => Ok(()),
+                };
+                if let Err(error) = checked {
                     let (start, end) = (key.into(), Some([key, &[0]].concat()));
                     summary.flaws.push(Flaw { start, end, is_data: true, what: error.cause() });
                 }
@@ -149,6 +156,11 @@ impl Checker {
             }
         }
         summary
+    }
+
+    fn foreign(&self, encoded: &[u8]) -> Result<()> {
+        let object = Foreign::decode(encoded)?.object;
+        if self.lost_objects.contains(&object.id()) { Err(object.changed()) } else { Ok(()) }
     }
 
     fn extent(&mut self, nodes: &Nodes, encoded: &[u8]) -> Result<()> {

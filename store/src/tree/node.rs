@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::entries::Entries;
 use super::link::{Child, StoredRoot};
 use crate::codec::{Reader, Writer};
-use crate::{Error, Extent, Result};
+use crate::{Data, Error, Extent, Foreign, Result};
 
 /// The longest key.
 pub const MAX_KEY_BYTES: usize = 1024;
@@ -17,6 +17,7 @@ const MAX_LEVEL: u8 = 40;
 /// The first byte of each value says what it is, so that gc finds pointers without knowing keys.
 pub(crate) const BYTES_TAG: u8 = 0;
 pub(crate) const EXTENT_TAG: u8 = 1;
+pub(crate) const FOREIGN_TAG: u8 = 2;
 
 /// A leaf (level 0) holds keys and tagged values. An inner node holds a child for each key: the
 /// lowest key that may be in that child, but for the first, which is empty.
@@ -38,7 +39,18 @@ pub(crate) fn check_entry(key: &[u8], value: &[u8]) -> Result<()> {
         }
         Some((&BYTES_TAG, _)) => Ok(()),
         Some((&EXTENT_TAG, extent)) => Extent::decode(extent).map(drop),
+        Some((&FOREIGN_TAG, foreign)) => Foreign::decode(foreign).map(drop),
         _ => Err(Error::damaged("a value has an unknown tag")),
+    }
+}
+
+/// The size of a tagged value that is an extent of either kind, without decoding the rest.
+pub(crate) fn data_size(value: &[u8]) -> u64 {
+    match value {
+        [EXTENT_TAG | FOREIGN_TAG, rest @ ..] => {
+            Reader::new(rest, "an extent").varint().unwrap_or(0)
+        }
+        _ => 0,
     }
 }
 
@@ -51,19 +63,26 @@ impl Node {
         &self.children
     }
 
-    /// The extents among a leaf's values.
+    /// The extents in the log among a leaf's values.
     pub fn extents(&self) -> impl Iterator<Item = Result<Extent>> {
-        self.encoded_extents().map(Extent::decode)
+        self.values_with(EXTENT_TAG).map(Extent::decode)
     }
 
-    fn encoded_extents(&self) -> impl Iterator<Item = &[u8]> {
-        self.entries.iter().filter_map(|(_, value)| value.strip_prefix(&[EXTENT_TAG]))
+    /// The foreign extents among a leaf's values.
+    pub fn foreign_extents(&self) -> impl Iterator<Item = Result<Foreign>> {
+        self.values_with(FOREIGN_TAG).map(Foreign::decode)
+    }
+
+    fn values_with(&self, tag: u8) -> impl Iterator<Item = &[u8]> {
+        self.entries.iter().filter_map(move |(_, value)| value.strip_prefix(&[tag]))
     }
 
     /// The size of all extents beneath it.
     pub(super) fn data_bytes(&self) -> u64 {
         match self.is_leaf() {
-            true => self.encoded_extents().map(Extent::peek_size).sum(),
+            true => {
+                self.entries.iter().map(|(_, value)| data_size(value)).fold(0, u64::saturating_add)
+            }
             false => {
                 self.children.iter().map(|child| child.data_bytes).fold(0, u64::saturating_add)
             }
@@ -132,7 +151,15 @@ impl Entry {
         bytes.ok_or_else(|| Error::damaged("an extent stands where plain bytes should"))
     }
 
-    /// The value, which must be an extent.
+    /// The value, which must be an extent of either kind.
+    pub fn data(&self) -> Result<Data> {
+        match self.tagged().strip_prefix(&[FOREIGN_TAG]) {
+            Some(foreign) => Foreign::decode(foreign).map(Data::Foreign),
+            None => self.extent().map(Data::Own),
+        }
+    }
+
+    /// The value, which must be an extent in the log.
     pub fn extent(&self) -> Result<Extent> {
         let extent = self.tagged().strip_prefix(&[EXTENT_TAG]);
         Extent::decode(

@@ -1,7 +1,7 @@
 //! Moves nodes between memory and the log, through a bounded cache.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock, Weak};
 
 use foldhash::quality::FixedState;
 use parking_lot::RwLock;
@@ -14,7 +14,7 @@ use crate::address::Address;
 use crate::codec::{digest, len32};
 use crate::log::Log;
 use crate::metrics::CacheUse;
-use crate::{Error, Result, Tuning};
+use crate::{Error, Result, Tuning, Volume};
 
 #[derive(Clone)]
 struct ByMemory;
@@ -51,6 +51,8 @@ impl NodeCache {
 /// A volume's log, seen as the home of its nodes.
 pub(crate) struct Nodes {
     pub log: Log,
+    /// Whose they are. A foreign extent is read on its behalf.
+    pub volume: OnceLock<Weak<Volume>>,
     cache: Arc<NodeCache>,
     /// Counts the unwritten nodes made since the last flush began. Older ones are that flush's
     /// work, or belong to a snapshot that no flush will ever write.
@@ -63,6 +65,7 @@ impl Nodes {
     pub fn new(log: Log, cache: Arc<NodeCache>, tuning: &Tuning) -> Self {
         Self {
             log,
+            volume: OnceLock::new(),
             cache,
             dirty: RwLock::default(),
             leaf_bytes: tuning.leaf_bytes,

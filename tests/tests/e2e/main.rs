@@ -26,4 +26,5 @@ mod run;
 mod space;
 mod story;
 mod toolchains;
+mod upstream;
 mod views;

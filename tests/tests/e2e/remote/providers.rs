@@ -1,9 +1,6 @@
 //! Each kind of bucket, and the ways to name it and to get into it.
 
-use std::net::TcpStream;
-use std::process::Stdio;
-
-use ramet_tests::{Bucket, Outcome, Ramet, eventually, free_address};
+use ramet_tests::{Azurite, Bucket, Outcome, Ramet, free_address};
 
 use super::{DEADLINE, Directory, outlives_its_host};
 
@@ -21,37 +18,9 @@ fn every_ref_outlives_its_host_in_minio() {
 
 #[test]
 fn every_ref_outlives_its_host_in_azurite() {
-    const KEY: &str = "a2V5LWZvci1sb29wYmFjaw==";
-    let (home, address) = (Ramet::unstarted(), free_address());
-    let mut azurite = home.program("azurite-blob");
-    azurite.args([
-        "--silent",
-        "--disableTelemetry",
-        "--skipApiVersionCheck",
-        "--blobHost",
-        "127.0.0.1",
-    ]);
-    azurite.args(["--blobPort", &address.port().to_string(), "--location"]).arg(home.dir());
-    azurite.env("AZURITE_ACCOUNTS", format!("tester:{KEY}")).stdout(Stdio::null());
-    #[allow(clippy::zombie_processes, reason = "the sandbox ends it")]
-    let server = azurite.spawn().expect("azurite is missing: tests/run installs it");
-    home.sandbox().adopt(server.id());
-    eventually("Azurite listens", || TcpStream::connect(address).is_ok());
-    home.sh(
-        ".",
-        &format!(
-            r#"now=$(date -Ru | sed s/+0000/GMT/)
-               signature=$(printf 'PUT\n\n\n\n\n\n\n\n\n\n\n\nx-ms-date:%s\nx-ms-version:2021-08-06\n/tester/tester/team\nrestype:container' "$now" |
-                   openssl dgst -sha256 -hmac "$(base64 -d <<< {KEY})" -binary | base64)
-               curl -fsS --noproxy '*' -X PUT -H 'Content-Length: 0' -H "x-ms-date: $now" -H 'x-ms-version: 2021-08-06' \
-                   -H "Authorization: SharedKey tester:$signature" 'http://{address}/tester/team?restype=container'"#
-        ),
-    );
-    let connection =
-        format!("AccountName=tester;AccountKey={KEY};BlobEndpoint=http://{address}/tester");
+    let azurite = Azurite::start();
     outlives_its_host(|ramet| {
-        let mut command = ramet.command("remote set az://team/prefix");
-        Outcome::of(command.env_clear().env("AZURE_STORAGE_CONNECTION_STRING", &connection)).ok();
+        Outcome::of(azurite.admit(&mut ramet.command("remote set az://team/prefix"))).ok();
     });
 }
 

@@ -1,0 +1,103 @@
+//! Two things that `object_store` cannot do, done beneath it, on the requests that it has signed.
+//!
+//! - Its `Path` trims some keys, and one that it cannot hold fails a whole listing. So in a listing
+//!   each key is replaced by a spelling in hexadecimal before it is parsed.
+//! - It sends no condition with a delete, or with the end of a multipart upload.
+
+use http::{HeaderName, HeaderValue};
+use object_store::ClientOptions;
+use object_store::client::{
+    HttpClient, HttpConnector, HttpError, HttpRequest, HttpResponse, HttpService, ReqwestConnector,
+};
+
+/// What to do to the requests of one call.
+#[derive(Clone)]
+pub enum Extra {
+    SpellKeys,
+    Condition(HeaderName, HeaderValue),
+}
+
+tokio::task_local!(static EXTRA: Option<Extra>);
+
+pub async fn with<T>(extra: Option<Extra>, call: impl Future<Output = T>) -> T {
+    EXTRA.scope(extra, call).await
+}
+
+/// Makes clients that obey [`with`].
+#[derive(Debug)]
+pub struct Connector;
+
+impl HttpConnector for Connector {
+    fn connect(&self, options: &ClientOptions) -> object_store::Result<HttpClient> {
+        Ok(HttpClient::new(Service(ReqwestConnector::default().connect(options)?)))
+    }
+}
+
+#[derive(Debug)]
+struct Service(HttpClient);
+
+#[async_trait::async_trait]
+impl HttpService for Service {
+    async fn call(&self, mut request: HttpRequest) -> Result<HttpResponse, HttpError> {
+        let extra = EXTRA.try_with(Clone::clone).ok().flatten();
+        // A call may also ask for a token, which has neither of these.
+        let query = request.uri().query().unwrap_or_default();
+        let has = |start: &str| query.split('&').any(|pair| pair.starts_with(start));
+        let is_listing = has("list-type=") || has("comp=list");
+        let is_write = request.method() == http::Method::DELETE || has("uploadId=");
+        if let (Some(Extra::Condition(name, value)), true) = (&extra, is_write) {
+            request.headers_mut().insert(name, value.clone());
+        }
+        let response = self.0.execute(request).await?;
+        if !(matches!(extra, Some(Extra::SpellKeys))
+            && is_listing
+            && response.status().is_success())
+        {
+            return Ok(response);
+        }
+        let (parts, body) = response.into_parts();
+        let xml = spell_keys(&String::from_utf8_lossy(&body.bytes().await?));
+        Ok(HttpResponse::from_parts(parts, xml.into()))
+    }
+}
+
+/// S3 and GCS put a key in `Key`, and Azure in `Name`.
+fn spell_keys(xml: &str) -> String {
+    let mut pieces = xml.split('<');
+    let mut out = pieces.next().unwrap_or_default().to_owned();
+    for piece in pieces {
+        out.push('<');
+        match piece.split_once('>') {
+            Some((tag @ ("Key" | "Name"), text)) => out += &format!("{tag}>k{}", hex::encode(text)),
+            // What XML cannot hold, with percent signs. It is marked as no key to use.
+            Some(("Name Encoded=\"true\"", text)) => {
+                out += &format!("Name>k{}", hex::encode(format!("{text}\u{fffd}")));
+            }
+            _ => out += piece,
+        }
+    }
+    out
+}
+
+/// The key that a listing's spelling stands for.
+pub fn key_of(spelled: &str) -> Option<String> {
+    let text = String::from_utf8(hex::decode(spelled.strip_prefix('k')?).ok()?).ok()?;
+    let mut pieces = text.split('&');
+    let mut key = pieces.next()?.to_owned();
+    for piece in pieces {
+        let (entity, rest) = piece.split_once(';')?;
+        key.push(match entity {
+            "amp" => '&',
+            "lt" => '<',
+            "gt" => '>',
+            "quot" => '"',
+            "apos" => '\'',
+            _ => char::from_u32(match entity.strip_prefix("#x") {
+                Some(digits) => u32::from_str_radix(digits, 16).ok()?,
+                None => entity.strip_prefix('#')?.parse().ok()?,
+            })?,
+        });
+        key += rest;
+    }
+    Some(key)
+}

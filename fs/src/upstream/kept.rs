@@ -1,0 +1,109 @@
+//! Copies of objects that a push has replaced, for the refs that still point to them.
+//!
+//! A checkpoint cannot change, so a copy is found by the object's id: it is the file `kept/ID` of a
+//! host's scratch tree, which the remote carries to the other hosts.
+
+use std::sync::Arc;
+
+use ramet_store::{Error as StoreError, ForeignObject, ObjectId, Volume};
+
+use super::{Upstream, url};
+use crate::{Error, Ino, NewInode, Result, Tree, Workspaces};
+
+const FOLDER: &[u8] = b"kept";
+const REQUEST_BYTES: u32 = 8 << 20;
+
+fn name(id: ObjectId) -> Vec<u8> {
+    format!("{:032x}", u128::from_be_bytes(id)).into_bytes()
+}
+
+/// The folder of copies of each host that has one.
+pub(super) struct Copies(Vec<(Tree, Ino)>);
+
+impl Copies {
+    pub fn of(volume: &Arc<Volume>) -> Result<Self> {
+        let mut folders = Vec::new();
+        let own = volume.scratch()?.snapshot()?;
+        for tree in [own].into_iter().chain(volume.foreign_scratches()).map(Tree) {
+            folders.extend(tree.lookup(Ino::ROOT, FOLDER)?.map(|folder| (tree, folder.ino)));
+        }
+        Ok(Self(folders))
+    }
+
+    pub fn find(&self, id: ObjectId) -> Result<Option<(&Tree, Ino)>> {
+        for (tree, folder) in &self.0 {
+            if let Some(copy) = tree.lookup(*folder, &name(id))? {
+                return Ok(Some((tree, copy.ino)));
+            }
+        }
+        Ok(None)
+    }
+}
+
+/// Reads from an object's copy. False if it has none.
+pub(super) fn read(
+    volume: &Arc<Volume>,
+    object: &ForeignObject,
+    offset: u64,
+    out: &mut [u8],
+) -> ramet_store::Result<bool> {
+    let mut read = || -> Result<bool> {
+        let copies = Copies::of(volume)?;
+        let Some((tree, ino)) = copies.find(object.id())? else { return Ok(false) };
+        match tree.read_into(ino, offset, out)? == out.len() {
+            true => Ok(true),
+            false => Err(Error::Invalid("it is cut short")),
+        }
+    };
+    read().map_err(|error| match error {
+        Error::Store(error) => error,
+        other => StoreError::damaged(format!("the copy of the object {:?}: {other}", object.key)),
+    })
+}
+
+impl Workspaces {
+    /// Copies an object into the volume, whole or not at all. It does not sync.
+    pub(super) fn keep(
+        &self,
+        volume: &Arc<Volume>,
+        bucket: &dyn Upstream,
+        object: &ForeignObject,
+    ) -> Result<()> {
+        let scratch = self.scratch(volume)?;
+        let mut copy = scratch.stage(NewInode::file(0o400))?;
+        while copy.size() < object.size {
+            let range = copy.size()..object.size.min(copy.size() + u64::from(REQUEST_BYTES));
+            copy.append(&bucket.get(object, range)?.ok_or_else(|| object.changed())?)?;
+        }
+        scratch.edit(|edit| {
+            let found = edit.tree().lookup(Ino::ROOT, FOLDER)?;
+            let folder = match found {
+                Some(folder) => folder.ino,
+                None => edit.create(Ino::ROOT, FOLDER, NewInode::directory(0o700))?.0,
+            };
+            edit.replace(copy.ino(), folder, &name(object.id())).map(drop)
+        })
+    }
+
+    /// Removes this host's copies that no ref needs. Another host may have refs that this one
+    /// cannot see yet, so while there is one they all stay.
+    pub(crate) fn release_kept(&self, volume: &Arc<Volume>) -> Result<()> {
+        if url(volume)?.is_none() || volume.is_shared() {
+            return Ok(());
+        }
+        let turn = self.upstreams.turn(volume);
+        let Some(_turn) = turn.try_lock() else { return Ok(()) };
+        let scratch = self.scratch(volume)?;
+        let tree = scratch.tree()?;
+        let Some(folder) = tree.lookup(Ino::ROOT, FOLDER)? else { return Ok(()) };
+        let needed: std::collections::HashSet<_> =
+            volume.foreign_objects()?.into_iter().map(name).collect();
+        for copy in tree.entries(folder.ino, b"") {
+            let copy = copy?;
+            if !needed.contains(&copy.name) {
+                scratch.edit_freeing(|edit| edit.unlink(folder.ino, &copy.name))?;
+            }
+        }
+        Ok(())
+    }
+}
