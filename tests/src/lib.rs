@@ -16,13 +16,13 @@ pub mod web;
 
 use std::time::{Duration, Instant};
 
+pub use crate::azurite::Azurite;
 pub use crate::bucket::Bucket;
 pub use crate::minio::{Minio, free_address};
 pub use crate::outcome::{Arguments, Outcome};
 pub use crate::proxy::{Fate, Proxy};
 pub use crate::ramet::{Ramet, binary};
 pub use crate::sandbox::Sandbox;
-pub use azurite::Azurite;
 
 /// Makes `dir` a git repository of CPython's library: several thousand real files, which `tests/run` installs.
 pub fn python_repository(ramet: &Ramet, dir: &std::path::Path) {

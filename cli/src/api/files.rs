@@ -256,7 +256,11 @@ async fn read_file(
         let (tree, Node { ino, kind }) =
             locate(&open(daemon, &path.volume, &path.reference)?, &file)?;
         match kind {
-            Kind::File => Ok(tree.reader(ino, 0..tree.inode(ino)?.size)),
+            Kind::File => {
+                // Once the answer has begun, it can no longer say why it fails.
+                tree.read(ino, 0, 1)?;
+                Ok(tree.reader(ino, 0..tree.inode(ino)?.size))
+            }
             Kind::Directory => Err(Error::new("is_directory", format!("{file} is a folder"))
                 .hint("`ramet ls` lists it, and `ramet cp` copies it")),
             Kind::Symlink => {

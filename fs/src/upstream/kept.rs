@@ -3,12 +3,13 @@
 //! A checkpoint cannot change, so a copy is found by the object's id: it is the file `kept/ID` of a
 //! host's scratch tree, which the remote carries to the other hosts.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use ramet_store::{Error as StoreError, ForeignObject, ObjectId, Volume};
 
 use super::{Upstream, url};
-use crate::{Error, Ino, NewInode, Result, Tree, Workspaces};
+use crate::{Entry, Error, Ino, NewInode, Result, Tree, Workspaces};
 
 const FOLDER: &[u8] = b"kept";
 const REQUEST_BYTES: u32 = 8 << 20;
@@ -96,14 +97,18 @@ impl Workspaces {
         let scratch = self.scratch(volume)?;
         let tree = scratch.tree()?;
         let Some(folder) = tree.lookup(Ino::ROOT, FOLDER)? else { return Ok(()) };
-        let needed: std::collections::HashSet<_> =
-            volume.foreign_objects()?.into_iter().map(name).collect();
-        for copy in tree.entries(folder.ino, b"") {
-            let copy = copy?;
-            if !needed.contains(&copy.name) {
-                scratch.edit_freeing(|edit| edit.unlink(folder.ino, &copy.name))?;
-            }
+        let needed: HashSet<_> = volume.foreign_objects()?.into_iter().map(name).collect();
+        let mut unused = tree.entries(folder.ino, b"").collect::<Result<Vec<_>>>()?;
+        unused.retain(|copy| !needed.contains(&copy.name));
+        // Until the remote has learnt that a ref is gone, a new host can still fork it.
+        let is_alone = || {
+            self.store().remote().is_none() || (volume.exchange().is_ok() && !volume.is_shared())
+        };
+        if unused.is_empty() || !is_alone() {
+            return Ok(());
         }
-        Ok(())
+        let remove =
+            |copy: &Entry| scratch.edit_freeing(|edit| edit.unlink(folder.ino, &copy.name));
+        unused.iter().try_for_each(remove)
     }
 }
