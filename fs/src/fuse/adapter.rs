@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use fuser::{
-    BsdFileFlags, CopyFileRangeFlags, Errno, FileAttr, FileHandle, Filesystem, FopenFlags,
+    BsdFileFlags, CopyFileRangeFlags, Errno, FileAttr, FileHandle, Filesystem, FopenFlags, Forget,
     Generation, INodeNo, InitFlags, KernelConfig, LockOwner, OpenFlags, Owner, RenameFlags,
     ReplyAttr, ReplyCreate, ReplyData, ReplyDirectoryPlus, ReplyEmpty, ReplyEntry, ReplyLseek,
     ReplyOpen, ReplyStatfs, ReplyWrite, ReplyXattr, Request, TimeOrNow, WriteFlags,
@@ -20,6 +20,7 @@ use fuser::{
 use ramet_store::{Intent, MAX_EXTENT_BYTES, metrics, timed};
 
 use super::attributes::{Identity, permissions};
+use super::turns::{QUICK_BYTES, Turns};
 use crate::view::{Node, NodeId, View};
 use crate::{Edit, Error, Ino, MAX_NAME_BYTES, Result, SetInode, Tree, Workspaces};
 
@@ -50,9 +51,21 @@ macro_rules! answer {
     };
 }
 
+/// Begins a request, which lasts to the end of the enclosing block.
+macro_rules! begin {
+    ($adapter:ident, $request:ident, $name:literal) => {
+        begin!($adapter, $request, $name, slow: false)
+    };
+    ($adapter:ident, $request:ident, $name:literal, slow: $is_slow:expr) => {
+        let _turn = $adapter.turns.take($request.pid(), $is_slow);
+        timed!("mount", $name);
+    };
+}
+
 pub(super) struct Adapter {
     pub workspaces: Arc<Workspaces>,
     pub view: Arc<View>,
+    pub turns: Arc<Turns>,
     pub identity: Identity,
     /// Checked here too, since a guest's mount options are the guest's own affair.
     pub read_only: bool,
@@ -137,25 +150,31 @@ impl Filesystem for Adapter {
         self.view.close();
     }
 
-    fn lookup(&self, _: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
-        timed!("mount", "lookup");
+    fn lookup(&self, request: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
+        begin!(self, request, "lookup");
         // Node 0 says "no such name" in a way that the kernel may cache.
         let found = self.find(id(parent), name.as_bytes());
         entry(reply, found.map(|found| found.unwrap_or_else(|| self.identity.listing(NodeId(0)))));
     }
 
-    fn forget(&self, _: &Request, node: INodeNo, count: u64) {
+    fn forget(&self, request: &Request, node: INodeNo, count: u64) {
+        begin!(self, request, "forget");
         self.view.forget(id(node), count);
     }
 
-    fn getattr(&self, _: &Request, node: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {
-        timed!("mount", "getattr");
+    fn batch_forget(&self, request: &Request, nodes: &[Forget]) {
+        begin!(self, request, "forget");
+        nodes.iter().for_each(|node| self.view.forget(id(node.ino()), node.nlookup()));
+    }
+
+    fn getattr(&self, request: &Request, node: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {
+        begin!(self, request, "getattr");
         answer!(reply, self.attributes(id(node)), attributes => reply.attr(&TTL, &attributes));
     }
 
     fn setattr(
         &self,
-        _: &Request,
+        request: &Request,
         node: INodeNo,
         mode: Option<u32>,
         uid: Option<u32>,
@@ -172,7 +191,7 @@ impl Filesystem for Adapter {
         drop_setuid: bool,
         reply: ReplyAttr,
     ) {
-        timed!("mount", "setattr");
+        begin!(self, request, "setattr");
         let now = self.workspaces.store().now();
         let time = |time| if let TimeOrNow::SpecificTime(time) = time { time.into() } else { now };
         let set = SetInode {
@@ -186,14 +205,14 @@ impl Filesystem for Adapter {
         answer!(reply, self.set_attributes(id(node), size, &set, drop_setuid), attributes => reply.attr(&TTL, &attributes));
     }
 
-    fn readlink(&self, _: &Request, node: INodeNo, reply: ReplyData) {
-        timed!("mount", "readlink");
+    fn readlink(&self, request: &Request, node: INodeNo, reply: ReplyData) {
+        begin!(self, request, "readlink");
         answer!(reply, self.inspect(id(node), Tree::read_link), target => reply.data(&target));
     }
 
     fn mknod(
         &self,
-        _: &Request,
+        request: &Request,
         parent: INodeNo,
         name: &OsStr,
         mode: u32,
@@ -202,7 +221,7 @@ impl Filesystem for Adapter {
         owner: Owner,
         reply: ReplyEntry,
     ) {
-        timed!("mount", "mknod");
+        begin!(self, request, "mknod");
         entry(
             reply,
             self.make_named(
@@ -228,14 +247,14 @@ impl Filesystem for Adapter {
 
     fn symlink(
         &self,
-        _: &Request,
+        request: &Request,
         parent: INodeNo,
         name: &OsStr,
         target: &Path,
         owner: Owner,
         reply: ReplyEntry,
     ) {
-        timed!("mount", "symlink");
+        begin!(self, request, "symlink");
         let (new, target) =
             (self.identity.new_inode(libc::S_IFLNK, 0, owner), target.as_os_str().as_bytes());
         entry(
@@ -248,7 +267,7 @@ impl Filesystem for Adapter {
 
     fn create(
         &self,
-        _: &Request,
+        request: &Request,
         parent: INodeNo,
         name: &OsStr,
         mode: u32,
@@ -258,14 +277,14 @@ impl Filesystem for Adapter {
         owner: Owner,
         reply: ReplyCreate,
     ) {
-        timed!("mount", "create");
+        begin!(self, request, "create");
         let new = self.identity.new_inode(libc::S_IFREG | mode & 0o7777, 0, owner);
         self.opened(reply, self.create_file(id(parent), name.as_bytes(), new, flags), flags);
     }
 
     fn tmpfile(
         &self,
-        _: &Request,
+        request: &Request,
         parent: INodeNo,
         mode: u32,
         _umask: u32,
@@ -274,7 +293,7 @@ impl Filesystem for Adapter {
         owner: Owner,
         reply: ReplyCreate,
     ) {
-        timed!("mount", "tmpfile");
+        begin!(self, request, "tmpfile");
         let made = self.make(id(parent), |edit, parent| {
             let new = self.identity.new_inode(libc::S_IFREG | mode & 0o7777, 0, owner)?;
             edit.create_nameless(new.inside(&edit.tree().inode(parent.ino)?))
@@ -283,13 +302,20 @@ impl Filesystem for Adapter {
         self.opened(reply, made.map(|attributes| FileAttr { nlink: 1, ..attributes }), flags);
     }
 
-    fn link(&self, _: &Request, node: INodeNo, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
-        timed!("mount", "link");
+    fn link(
+        &self,
+        request: &Request,
+        node: INodeNo,
+        parent: INodeNo,
+        name: &OsStr,
+        reply: ReplyEntry,
+    ) {
+        begin!(self, request, "link");
         entry(reply, self.make_link(id(node), id(parent), name.as_bytes()));
     }
 
-    fn unlink(&self, _: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEmpty) {
-        timed!("mount", "unlink");
+    fn unlink(&self, request: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEmpty) {
+        begin!(self, request, "unlink");
         done(
             reply,
             self.edit(id(parent), Intent::Free, |edit, parent| {
@@ -298,8 +324,8 @@ impl Filesystem for Adapter {
         );
     }
 
-    fn rmdir(&self, _: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEmpty) {
-        timed!("mount", "rmdir");
+    fn rmdir(&self, request: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEmpty) {
+        begin!(self, request, "rmdir");
         done(
             reply,
             self.edit(id(parent), Intent::Free, |edit, parent| {
@@ -310,7 +336,7 @@ impl Filesystem for Adapter {
 
     fn rename(
         &self,
-        _: &Request,
+        request: &Request,
         from: INodeNo,
         name: &OsStr,
         to: INodeNo,
@@ -319,7 +345,7 @@ impl Filesystem for Adapter {
         _: Option<Owner>,
         reply: ReplyEmpty,
     ) {
-        timed!("mount", "rename");
+        begin!(self, request, "rename");
         done(reply, self.move_name(id(from), name.as_bytes(), id(to), new_name.as_bytes(), flags));
     }
 
@@ -337,7 +363,7 @@ impl Filesystem for Adapter {
 
     fn read(
         &self,
-        _: &Request,
+        request: &Request,
         node: INodeNo,
         _: FileHandle,
         offset: u64,
@@ -346,7 +372,7 @@ impl Filesystem for Adapter {
         _: Option<LockOwner>,
         reply: ReplyData,
     ) {
-        timed!("mount", "read");
+        begin!(self, request, "read", slow: len as usize > QUICK_BYTES);
         thread_local!(static BUFFER: RefCell<Vec<u8>> = RefCell::new(vec![0; MAX_EXTENT_BYTES]));
         BUFFER.with_borrow_mut(|buffer| {
             let read = self.inspect(id(node), |tree, ino| {
@@ -362,7 +388,7 @@ impl Filesystem for Adapter {
 
     fn write(
         &self,
-        _: &Request,
+        request: &Request,
         node: INodeNo,
         _: FileHandle,
         offset: u64,
@@ -372,32 +398,39 @@ impl Filesystem for Adapter {
         _: Option<LockOwner>,
         reply: ReplyWrite,
     ) {
-        timed!("mount", "write");
+        begin!(self, request, "write", slow: data.len() > QUICK_BYTES || flags.0 & libc::O_DSYNC != 0);
         written(
             reply,
             self.write_data(id(node), offset, data, how, flags.0).map(|()| data.len() as u64),
         );
     }
 
-    fn fsync(&self, _: &Request, node: INodeNo, _: FileHandle, _: bool, reply: ReplyEmpty) {
-        timed!("mount", "fsync");
+    fn fsync(&self, request: &Request, node: INodeNo, _: FileHandle, _: bool, reply: ReplyEmpty) {
+        begin!(self, request, "fsync", slow: true);
         done(reply, self.sync(id(node)));
     }
 
-    fn fsyncdir(&self, _: &Request, node: INodeNo, _: FileHandle, _: bool, reply: ReplyEmpty) {
-        timed!("mount", "fsyncdir");
+    fn fsyncdir(
+        &self,
+        request: &Request,
+        node: INodeNo,
+        _: FileHandle,
+        _: bool,
+        reply: ReplyEmpty,
+    ) {
+        begin!(self, request, "fsyncdir", slow: true);
         done(reply, self.sync(id(node)));
     }
 
     fn readdirplus(
         &self,
-        _: &Request,
+        request: &Request,
         node: INodeNo,
         _: FileHandle,
         cookie: u64,
         mut reply: ReplyDirectoryPlus,
     ) {
-        timed!("mount", "readdirplus");
+        begin!(self, request, "readdirplus");
         let listed = self.list(id(node), cookie, &mut |node, cookie, name, attributes| {
             reply.add(
                 INodeNo(node.0),
@@ -411,8 +444,8 @@ impl Filesystem for Adapter {
         answer!(reply, listed, () => reply.ok());
     }
 
-    fn statfs(&self, _: &Request, node: INodeNo, reply: ReplyStatfs) {
-        timed!("mount", "statfs");
+    fn statfs(&self, request: &Request, node: INodeNo, reply: ReplyStatfs) {
+        begin!(self, request, "statfs");
         answer!(reply, self.space(id(node)), space => {
             let (total, free) = (space.total / u64::from(BLOCK_BYTES), space.free / u64::from(BLOCK_BYTES));
             let (inodes, free_inodes) = (space.total / BYTES_PER_INODE, space.free / BYTES_PER_INODE);
@@ -423,7 +456,7 @@ impl Filesystem for Adapter {
 
     fn setxattr(
         &self,
-        _: &Request,
+        request: &Request,
         node: INodeNo,
         name: &OsStr,
         value: &[u8],
@@ -431,22 +464,29 @@ impl Filesystem for Adapter {
         _: u32,
         reply: ReplyEmpty,
     ) {
-        timed!("mount", "setxattr");
+        begin!(self, request, "setxattr");
         done(reply, self.put_xattr(id(node), name.as_bytes(), value, flags));
     }
 
-    fn getxattr(&self, _: &Request, node: INodeNo, name: &OsStr, room: u32, reply: ReplyXattr) {
-        timed!("mount", "getxattr");
+    fn getxattr(
+        &self,
+        request: &Request,
+        node: INodeNo,
+        name: &OsStr,
+        room: u32,
+        reply: ReplyXattr,
+    ) {
+        begin!(self, request, "getxattr");
         sized(reply, room, self.xattr(id(node), name.as_bytes()));
     }
 
-    fn listxattr(&self, _: &Request, node: INodeNo, room: u32, reply: ReplyXattr) {
-        timed!("mount", "listxattr");
+    fn listxattr(&self, request: &Request, node: INodeNo, room: u32, reply: ReplyXattr) {
+        begin!(self, request, "listxattr");
         sized(reply, room, self.xattr_names(id(node)));
     }
 
-    fn removexattr(&self, _: &Request, node: INodeNo, name: &OsStr, reply: ReplyEmpty) {
-        timed!("mount", "removexattr");
+    fn removexattr(&self, request: &Request, node: INodeNo, name: &OsStr, reply: ReplyEmpty) {
+        begin!(self, request, "removexattr");
         done(
             reply,
             self.edit(id(node), Intent::Free, |edit, node| {
@@ -457,7 +497,7 @@ impl Filesystem for Adapter {
 
     fn fallocate(
         &self,
-        _: &Request,
+        request: &Request,
         node: INodeNo,
         _: FileHandle,
         offset: u64,
@@ -465,20 +505,20 @@ impl Filesystem for Adapter {
         mode: i32,
         reply: ReplyEmpty,
     ) {
-        timed!("mount", "fallocate");
+        begin!(self, request, "fallocate");
         done(reply, self.allocate(id(node), offset, len, mode));
     }
 
     fn lseek(
         &self,
-        _: &Request,
+        request: &Request,
         node: INodeNo,
         _: FileHandle,
         offset: i64,
         whence: i32,
         reply: ReplyLseek,
     ) {
-        timed!("mount", "lseek");
+        begin!(self, request, "lseek");
         answer!(reply, self.seek(id(node), offset, whence), found => match found {
             Some(offset) => reply.offset(offset.cast_signed()),
             None => reply.error(Errno::ENXIO),
@@ -487,7 +527,7 @@ impl Filesystem for Adapter {
 
     fn copy_file_range(
         &self,
-        _: &Request,
+        request: &Request,
         from: INodeNo,
         _: FileHandle,
         from_offset: u64,
@@ -498,7 +538,7 @@ impl Filesystem for Adapter {
         _: CopyFileRangeFlags,
         reply: ReplyWrite,
     ) {
-        timed!("mount", "copy_file_range");
+        begin!(self, request, "copy_file_range", slow: true);
         written(reply, self.copy(id(from), from_offset, id(to), to_offset, len));
     }
 }

@@ -6,11 +6,12 @@ mod content;
 mod mount_point;
 mod names;
 mod notifier;
+mod turns;
 
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use fuser::{BackgroundSession, Config, MountOption, Session, SessionACL};
 use rustix::process::{getegid, geteuid};
@@ -19,6 +20,7 @@ use self::adapter::Adapter;
 use self::attributes::Identity;
 use self::mount_point::refusal;
 pub use self::mount_point::{check, clear_dead};
+use self::turns::Turns;
 use crate::view::View;
 use crate::{Files, Ino, Result, Workspaces};
 
@@ -111,13 +113,16 @@ impl Mount {
         ]);
         // Only root may let other users in; the kernel then checks their permissions as usual.
         config.acl = if geteuid().is_root() { SessionACL::All } else { SessionACL::Owner };
-        let mut mount =
-            Self::serve(workspaces, scope, options, |adapter| Session::new(adapter, path, &config))
-                .map_err(|error| {
-                    let hint =
-                        "give a directory that exists and is yours; `ramet doctor` checks the rest";
-                    refusal(format!("cannot mount on {}: {error}", path.display()), hint)
-                })?;
+        let mut mount = Self::serve(workspaces, scope, options, |adapter| {
+            let turns = adapter.turns.clone();
+            let session = Session::new(adapter, path, &config)?;
+            let _ = turns.device.set(session.as_fd().try_clone_to_owned()?);
+            Ok(session)
+        })
+        .map_err(|error| {
+            let hint = "give a directory that exists and is yours; `ramet doctor` checks the rest";
+            refusal(format!("cannot mount on {}: {error}", path.display()), hint)
+        })?;
         mount_point::widen_readahead(path);
         workspaces.mount_points.lock().push(path.into());
         mount.place = Some(Place(workspaces.clone(), path.into()));
@@ -160,6 +165,7 @@ impl Mount {
         let adapter = Adapter {
             workspaces: workspaces.clone(),
             view: view.clone(),
+            turns: Arc::new(Turns::new(worker_count())),
             identity: Identity { uid, gid },
             read_only: options.read_only,
             can_write_directly: false,
@@ -203,7 +209,13 @@ impl Mount {
 fn config() -> Config {
     let mut config = Config::default();
     config.mount_options.push(MountOption::DefaultPermissions);
-    let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    config.n_threads = Some(cores.clamp(MIN_WORKERS, MAX_WORKERS));
+    config.n_threads = Some(worker_count());
     config
+}
+
+fn worker_count() -> usize {
+    static COUNT: LazyLock<usize> = LazyLock::new(|| {
+        std::thread::available_parallelism().map_or(1, usize::from).clamp(MIN_WORKERS, MAX_WORKERS)
+    });
+    *COUNT
 }
