@@ -42,7 +42,8 @@ impl Adapter {
             .notices
             .push((placed != offset).then(|| Notice::Data(id, placed.min(offset)..u64::MAX)));
         self.view.notices.push(mode_changed.then_some(Notice::Attributes(id)));
-        Ok(())
+        // No fsync follows a write that goes around the kernel's cache. `O_SYNC` has this bit too.
+        if open_flags & libc::O_DSYNC != 0 { self.sync(id) } else { Ok(()) }
     }
 
     pub fn set_attributes(

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::thread;
@@ -17,6 +17,23 @@ fn three_branches() -> Ramet {
     let ramet = Ramet::start();
     ramet.sh("", "ramet create app && ramet branch app try --count 2");
     ramet
+}
+
+#[test]
+fn a_write_to_a_file_opened_for_syncing_is_durable_when_it_returns() {
+    let ramet = three_branches();
+    let flags = [libc::O_SYNC, libc::O_DSYNC, libc::O_DSYNC | libc::O_DIRECT];
+    for (number, (flag, reads)) in
+        flags.into_iter().flat_map(|flag| [(flag, false), (flag, true)]).enumerate()
+    {
+        let path = ramet.path(&format!("app/main/{number}"));
+        let mut options = File::options();
+        options.create(true).write(true).read(reads).custom_flags(flag);
+        options.open(&path).unwrap().write_all(&[7; 4096]).unwrap();
+        ramet.kill();
+        ramet.serve("");
+        assert_eq!(fs::read(path).unwrap(), [7; 4096]);
+    }
 }
 
 /// What step `number` writes.
