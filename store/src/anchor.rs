@@ -103,7 +103,10 @@ impl AnchorFile {
         let newest = read_slots(&*file)?.into_iter().flatten().max_by_key(|slot| slot.generation);
         let newest =
             newest.ok_or_else(|| Error::damaged("both slots of the anchor are unreadable"))?;
-        Ok(Self { file, newest })
+        let mut anchor = Self { file, newest };
+        // A slot that a crash tore would leave the other as the only copy until the next flush.
+        anchor.repair()?;
+        Ok(anchor)
     }
 
     pub fn newest(&self) -> &Anchor {

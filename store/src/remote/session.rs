@@ -103,7 +103,11 @@ impl<'a> Session<'a> {
                 return Ok(());
             }
             self.join()?;
-            self.acknowledge()?;
+            match self.acknowledge() {
+                // An acknowledgement whose reply was lost may have let the packs go already.
+                Err(Error::Damaged(_)) if self.finds_newer_state()? => continue,
+                acknowledged => acknowledged?,
+            }
             if self.publish()? {
                 self.memory.finished_round = number;
                 *self.mirror.progress.complete_at.lock() = began;
@@ -115,6 +119,11 @@ impl<'a> Session<'a> {
             }
         }
         Err(contended())
+    }
+
+    fn finds_newer_state(&mut self) -> Result<bool> {
+        let known = self.state().number;
+        self.catch_up().map(|()| self.state().number != known)
     }
 
     /// Writes the first manifest of a volume that was made here.
