@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use ramet_tests::{Ramet, for_each_user};
+use ramet_tests::{Ramet, eventually, for_each_user};
 use tar::EntryType;
 
 /// Fills `source` with all that a folder can hold.
@@ -179,6 +179,7 @@ fn an_import_that_is_interrupted_leaves_nothing() {
         );
         assert_ne!(ramet.try_sh("", &script).status, 0);
         assert!(ramet.names("list").is_empty());
+        eventually("the daemon has dropped it", || ramet.sh("", "ls store/volumes").is_empty());
     }
     assert_eq!(ramet.json("create app --from whole")["bytes"], 20 << 20);
 }

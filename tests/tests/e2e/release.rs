@@ -23,14 +23,22 @@ fn the_release_archive_installs_into_a_prefix_and_runs() {
     assert_eq!(output, "installed\n");
 }
 
-/// Opens a copy of a golden store, compares it, and then goes on using it.
-fn check_golden_store(name: &str) {
+/// Starts a daemon after unpacking a golden archive into `directory`, and returns what it must show.
+fn unpack_golden(name: &str, directory: &str) -> (Ramet, String) {
     let (ramet, stores) = (Ramet::unstarted(), repository().join("fixtures/stores"));
     fs::copy(stores.join(format!("{name}.tar.zst")), ramet.dir().join("golden.tar.zst")).unwrap();
-    ramet.sh("", "mkdir store && tar -C store --no-same-owner -xf golden.tar.zst");
+    ramet.sh(
+        "",
+        &format!("mkdir {directory} && tar -C {directory} --no-same-owner -xf golden.tar.zst"),
+    );
     ramet.serve("");
-    let expected = fs::read_to_string(stores.join(format!("{name}.txt"))).unwrap();
-    let describe = || Outcome::of(&mut ramet.program(stores.join("describe"))).ok();
+    (ramet, fs::read_to_string(stores.join(format!("{name}.txt"))).unwrap())
+}
+
+/// Compares a store, goes on using it, and compares it again.
+fn check_golden(ramet: &Ramet, expected: &str) {
+    let describe = repository().join("fixtures/stores/describe");
+    let describe = || Outcome::of(&mut ramet.program(&describe)).ok();
     assert_eq!(describe(), expected);
 
     ramet.sh(
@@ -45,10 +53,21 @@ fn check_golden_store(name: &str) {
 
 #[test]
 fn a_format_1_store_that_was_stopped_holds_what_it_held() {
-    check_golden_store("v1-stopped");
+    let (ramet, expected) = unpack_golden("v1-stopped", "store");
+    check_golden(&ramet, &expected);
+    assert_eq!(ramet.json("set app")["quota_bytes"], 1 << 30);
+    assert!(ramet.ok("egress list app").contains("example.com"));
 }
 
 #[test]
 fn a_format_1_store_with_log_to_replay_holds_what_it_held() {
-    check_golden_store("v1-killed");
+    let (ramet, expected) = unpack_golden("v1-killed", "store");
+    check_golden(&ramet, &expected);
+}
+
+#[test]
+fn a_format_1_remote_holds_what_its_lost_host_published() {
+    let (ramet, expected) = unpack_golden("v1-remote", "remote");
+    ramet.ok(format!("remote set file://{}/remote", ramet.dir().display()));
+    check_golden(&ramet, &expected);
 }
