@@ -12,6 +12,10 @@ const INPUT_BYTES: usize = 256 << 10;
 /// Replies go out once there are this many bytes of them, so that the client works while the server does.
 const OUTPUT_BYTES: usize = 32 << 10;
 const AWAITING_SYNC_MAX: usize = 64;
+/// Small writes that arrive together share one change of the tree. Half of a usual queue, so that the
+/// client refills it meanwhile.
+const BATCHED_WRITES_MAX: usize = 8;
+const BATCHED_WRITE_BYTES_MAX: usize = 64 << 10;
 const EXTENTS_MAX: usize = 8192;
 
 #[derive(Clone, Copy)]
@@ -21,6 +25,12 @@ struct Request {
     cookie: [u8; 8],
     offset: u64,
     length: u32,
+}
+
+impl Request {
+    fn is_within(self, size: u64) -> bool {
+        self.offset.checked_add(self.length.into()).is_some_and(|end| end <= size)
+    }
 }
 
 /// Why one request failed, as the protocol's errno. The connection goes on.
@@ -37,7 +47,8 @@ impl From<ramet_fs::Error> for Refusal {
 /// Serves requests until the client disconnects.
 pub fn serve(socket: &UnixStream, agreed: &Agreed) -> io::Result<()> {
     let mut input = BufReader::with_capacity(INPUT_BYTES, socket);
-    let mut connection = Connection { agreed, output: Vec::new(), awaiting_sync: Vec::new() };
+    let mut connection =
+        Connection { agreed, output: Vec::new(), batch: Vec::new(), awaiting_sync: Vec::new() };
     let mut payload = Vec::new();
     loop {
         let request = read_request(&mut input, &mut payload)?;
@@ -47,6 +58,7 @@ pub fn serve(socket: &UnixStream, agreed: &Agreed) -> io::Result<()> {
         connection.handle(request, &payload);
         let idle = input.buffer().len() < REQUEST_BYTES;
         if idle
+            || connection.batch.len() >= BATCHED_WRITES_MAX
             || connection.output.len() >= OUTPUT_BYTES
             || connection.awaiting_sync.len() >= AWAITING_SYNC_MAX
         {
@@ -80,12 +92,23 @@ fn read_request(input: &mut impl Read, payload: &mut Vec<u8>) -> io::Result<Requ
 struct Connection<'a> {
     agreed: &'a Agreed,
     output: Vec<u8>,
+    /// Writes that are not done yet. They come before any later request.
+    batch: Vec<(Request, Vec<u8>)>,
     /// Flushes and FUA writes that are done but for their sync.
     awaiting_sync: Vec<Request>,
 }
 
 impl Connection<'_> {
     fn handle(&mut self, request: Request, payload: &[u8]) {
+        let Export { files, size, .. } = &self.agreed.export;
+        if request.command == command::WRITE
+            && payload.len() <= BATCHED_WRITE_BYTES_MAX
+            && request.is_within(*size)
+            && files.is_writable()
+        {
+            return self.batch.push((request, payload.to_vec()));
+        }
+        self.write_batch();
         let start = self.output.len();
         if let Err(refusal) = self.perform(request, payload) {
             self.output.truncate(start);
@@ -96,7 +119,7 @@ impl Connection<'_> {
     fn perform(&mut self, request: Request, payload: &[u8]) -> Result<(), Refusal> {
         let Export { files, ino, size, .. } = &self.agreed.export;
         let Request { command, offset, length, .. } = request;
-        let inside = offset.checked_add(length.into()).is_some_and(|end| end <= *size);
+        let inside = request.is_within(*size);
         match command {
             command::READ if inside && (1..=PAYLOAD_BYTES_MAX).contains(&length) => {
                 return self.read(request);
@@ -118,12 +141,35 @@ impl Connection<'_> {
             }
             _ => return Err(Refusal(errno::EINVAL)),
         }
-        if command == command::FLUSH || request.flags & command_flag::FUA != 0 {
+        self.acknowledge(request);
+        Ok(())
+    }
+
+    fn write_batch(&mut self) {
+        if self.batch.is_empty() {
+            return;
+        }
+        let (Export { files, ino, .. }, batch) =
+            (&self.agreed.export, std::mem::take(&mut self.batch));
+        let written = files
+            .edit(|edit| {
+                batch.iter().try_for_each(|(request, data)| edit.write(*ino, request.offset, data))
+            })
+            .map_err(Refusal::from);
+        for (request, _) in batch {
+            match written {
+                Ok(()) => self.acknowledge(request),
+                Err(refusal) => self.refuse(request, refusal),
+            }
+        }
+    }
+
+    fn acknowledge(&mut self, request: Request) {
+        if request.command == command::FLUSH || request.flags & command_flag::FUA != 0 {
             self.awaiting_sync.push(request);
         } else {
             self.simple(request, 0);
         }
-        Ok(())
     }
 
     fn read(&mut self, request: Request) -> Result<(), Refusal> {
@@ -197,6 +243,7 @@ impl Connection<'_> {
 
     /// Writes the replies that are ready, and then those that need a sync.
     fn send(&mut self, mut socket: &UnixStream) -> io::Result<()> {
+        self.write_batch();
         socket.write_all(&self.output)?;
         self.output.clear();
         if self.awaiting_sync.is_empty() {

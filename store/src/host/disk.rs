@@ -55,6 +55,8 @@ pub trait DiskFile: Send + Sync {
     fn forget_cache(&self) -> io::Result<()>;
     /// Reserves space for a range, and lengthens the file with zeros to reach its end.
     fn allocate(&self, offset: u64, len: u64) -> io::Result<()>;
+    /// A hint that a reserved range, which still reads as zeros, will be written and synced in small pieces.
+    fn expect_small_syncs(&self, _offset: u64, _len: usize) {}
     /// Frees a range, which then reads as zeros. Fails with `Unsupported` where there are no holes.
     fn punch(&self, offset: u64, len: u64) -> io::Result<()>;
     /// Cuts the file to a length.

@@ -6,10 +6,13 @@ use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
 use std::sync::Arc;
 
-use rustix::fs::{Advice, FallocateFlags, fadvise, fallocate, statvfs};
+use rustix::fs::{Advice, FallocateFlags, FsWord, fadvise, fallocate, fstatfs, statvfs};
 use rustix::io::{Errno, retry_on_intr};
 
 use super::{Disk, DiskFile, Space};
+
+const EXT4_MAGIC: FsWord = 0xEF53;
+const XFS_MAGIC: FsWord = 0x5846_5342;
 
 /// The real disk.
 pub struct LocalDisk;
@@ -96,6 +99,15 @@ impl DiskFile for File {
         match retry_on_intr(|| fallocate(self, FallocateFlags::empty(), offset, len)) {
             Err(Errno::OPNOTSUPP) => self.set_len(self.size()?.max(offset + len)),
             result => Ok(result?),
+        }
+    }
+
+    /// A sync of a block's first write must also record that the block is in use, so this makes all
+    /// those first writes at once. A file system that never overwrites would only lose the reservation.
+    fn expect_small_syncs(&self, offset: u64, len: usize) {
+        if fstatfs(self).is_ok_and(|system| [EXT4_MAGIC, XFS_MAGIC].contains(&system.f_type)) {
+            // A disk that fails this fails the writes that matter too.
+            let _ = self.write_all_at(&vec![0; len], offset);
         }
     }
 

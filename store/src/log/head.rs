@@ -15,6 +15,10 @@ use crate::codec::len32;
 use crate::host::DiskFile;
 use crate::{Error, Result, Tuning};
 
+/// A sync of at most this much is small, and has the disk prepare this much room for more like it.
+const SMALL_SYNC_BYTES: u64 = 32 << 10;
+const PREPARED_BYTES: u32 = 512 << 10;
+
 /// The file of the segment that is being filled.
 pub(super) struct HeadFile {
     file: Arc<dyn DiskFile>,
@@ -42,6 +46,8 @@ pub(super) struct Head {
     pub group: OpenGroup,
     /// The length of the file.
     reserved: u32,
+    /// The end of the room that is prepared for small syncs.
+    prepared: Position,
     pub synced: Position,
     /// The end of the last group with records, while no header says that it was synced.
     pub unattested: Option<Position>,
@@ -59,6 +65,7 @@ impl Head {
             start: end,
             group: OpenGroup::default(),
             reserved: end.offset,
+            prepared: end.position(),
             synced: end.position(),
             unattested: None,
             written_bytes: 0,
@@ -132,6 +139,19 @@ impl Head {
         self.file = Some(Arc::new(HeadFile { file, sync_failed: Mutex::new(false) }));
         (self.start, self.reserved, self.unattested) = (id.at(BLOCK), reserved, None);
         Ok(())
+    }
+
+    /// Before a sync, with no open group: if the sync is small, makes the next ones cheaper.
+    pub fn prepare_small_syncs(&mut self) {
+        let is_small = self.written_bytes - self.synced_bytes <= SMALL_SYNC_BYTES;
+        if let Some(head) = &self.file
+            && is_small
+            && self.prepared <= self.start.position()
+        {
+            let len = PREPARED_BYTES.min(self.reserved - self.start.offset);
+            head.file.expect_small_syncs(self.start.offset.into(), len as usize);
+            self.prepared = self.start.plus(len).position();
+        }
     }
 
     pub fn write_pending(&mut self) -> Result<()> {

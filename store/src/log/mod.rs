@@ -195,6 +195,7 @@ impl Log {
             return Ok(());
         }
         head.write_pending()?;
+        head.prepare_small_syncs();
         let (file, position, bytes) =
             (head.file.clone(), head.start.position(), head.written_bytes);
         drop(head);

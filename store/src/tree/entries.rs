@@ -25,15 +25,18 @@ impl Entries {
         self.bytes.capacity() + 4 * self.ends.capacity()
     }
 
+    #[inline]
     fn start(&self, index: usize) -> usize {
         index.checked_sub(1).map_or(0, |before| self.ends[before] as usize)
     }
 
+    #[inline]
     pub fn get(&self, index: usize) -> (&[u8], &[u8]) {
         let entry = &self.bytes[self.start(index)..self.ends[index] as usize];
         entry[2..].split_at(u16::from_le_bytes([entry[0], entry[1]]).into())
     }
 
+    #[inline]
     pub fn key(&self, index: usize) -> &[u8] {
         self.get(index).0
     }

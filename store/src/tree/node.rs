@@ -1,5 +1,6 @@
 //! A node of the tree, and its bytes in the log.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::entries::Entries;
@@ -80,13 +81,16 @@ impl Node {
     /// The size of all extents beneath it.
     pub(super) fn data_bytes(&self) -> u64 {
         match self.is_leaf() {
-            true => {
-                self.entries.iter().map(|(_, value)| data_size(value)).fold(0, u64::saturating_add)
-            }
+            true => self.data_bytes_in(0..self.entries.len()),
             false => {
                 self.children.iter().map(|child| child.data_bytes).fold(0, u64::saturating_add)
             }
         }
+    }
+
+    /// The size of the extents among some entries of a leaf.
+    pub(super) fn data_bytes_in(&self, entries: Range<usize>) -> u64 {
+        entries.map(|index| data_size(self.entries.get(index).1)).fold(0, u64::saturating_add)
     }
 
     pub(super) fn memory_bytes(&self) -> usize {

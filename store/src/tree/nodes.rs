@@ -122,18 +122,20 @@ impl Nodes {
         Link::Shared(Arc::new(RwLock::new(cell)))
     }
 
-    /// Changes a child, after copying it if anything else leads to it.
+    /// Changes a child, after copying it if anything else leads to it. A change to a leaf keeps
+    /// the size of its extents, the second argument, up to date: adding them all again is slow.
     pub(super) fn modify<T>(
         &self,
         child: &mut Child,
-        change: impl FnOnce(&mut Node) -> Result<T>,
+        change: impl FnOnce(&mut Node, &mut u64) -> Result<T>,
     ) -> Result<T> {
         if child.unshared().is_none() {
             child.link = self.fresh_link(Node::clone(&*self.load(child)?));
         }
+        let mut data_bytes = child.data_bytes;
         let node = child.unshared().expect("a link that was just made is not shared");
-        let result = change(node);
-        child.data_bytes = node.data_bytes();
+        let result = change(node, &mut data_bytes);
+        child.data_bytes = if node.is_leaf() { data_bytes } else { node.data_bytes() };
         result
     }
 

@@ -1,7 +1,7 @@
 //! Changes to a tree. One that fails leaves the tree unfit for use, so callers change a clone.
 
 use super::link::Child;
-use super::node::Node;
+use super::node::{Node, data_size};
 use super::{Nodes, Tree};
 use crate::Result;
 
@@ -43,11 +43,15 @@ impl Tree {
 }
 
 fn put(nodes: &Nodes, child: &mut Child, key: &[u8], value: &[u8]) -> Result<Split> {
-    nodes.modify(child, |node| {
+    nodes.modify(child, |node, data_bytes| {
         let index = if node.is_leaf() {
             let index = node.entries.lower_bound(key);
             let exists = index < node.entries.len() && node.entries.key(index) == key;
-            node.entries.splice(index..index + usize::from(exists), key, value);
+            let replaced = index..index + usize::from(exists);
+            *data_bytes = data_bytes
+                .saturating_sub(node.data_bytes_in(replaced.clone()))
+                .saturating_add(data_size(value));
+            node.entries.splice(replaced, key, value);
             index
         } else {
             let index = node.child_index(key) + 1;
@@ -59,7 +63,10 @@ fn put(nodes: &Nodes, child: &mut Child, key: &[u8], value: &[u8]) -> Result<Spl
             node.children.insert(index, upper);
             index
         };
-        Ok(split(nodes, node, index))
+        let upper = split(nodes, node, index);
+        *data_bytes =
+            data_bytes.saturating_sub(upper.as_ref().map_or(0, |(_, upper)| upper.data_bytes));
+        Ok(upper)
     })
 }
 
@@ -89,9 +96,11 @@ fn split(nodes: &Nodes, node: &mut Node, changed: usize) -> Split {
 }
 
 fn remove_range(nodes: &Nodes, child: &mut Child, start: &[u8], end: &[u8]) -> Result<()> {
-    nodes.modify(child, |node| {
+    nodes.modify(child, |node, data_bytes| {
         if node.is_leaf() {
-            node.entries.remove(node.entries.lower_bound(start)..node.entries.lower_bound(end));
+            let removed = node.entries.lower_bound(start)..node.entries.lower_bound(end);
+            *data_bytes = data_bytes.saturating_sub(node.data_bytes_in(removed.clone()));
+            node.entries.remove(removed);
             return Ok(());
         }
         let first = node.child_index(start);
@@ -119,7 +128,8 @@ fn mend(nodes: &Nodes, parent: &mut Node, index: usize) -> Result<()> {
         let lower_used = fill(nodes, &*nodes.load(&parent.children[upper_index - 1])?).0;
         if lower_used > 0 && lower_used + fill(nodes, &upper).0 <= limit {
             let bound = parent.entries.key(upper_index);
-            nodes.modify(&mut parent.children[upper_index - 1], |lower| {
+            nodes.modify(&mut parent.children[upper_index - 1], |lower, data_bytes| {
+                *data_bytes = data_bytes.saturating_add(upper.data_bytes());
                 for (position, (key, value)) in upper.entries.iter().enumerate() {
                     lower
                         .entries
