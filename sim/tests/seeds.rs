@@ -45,6 +45,11 @@ fn a_host_goes_on_after_losing_the_reply_to_its_acknowledgement() {
 }
 
 #[test]
+fn a_store_does_not_open_if_its_own_name_cannot_be_synced() {
+    run(3881, None).unwrap_or_else(|failure| panic!("{failure}"));
+}
+
+#[test]
 fn a_seed_replays_step_for_step() {
     for seed in 0..3 {
         let trace = || {

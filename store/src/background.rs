@@ -74,14 +74,7 @@ impl Store {
                 if due { volume.flush().map(|()| true) } else { Ok(false) }
             },
         )?;
-        background.spawn(
-            "gc",
-            |shared| &shared.wake_collector,
-            GC_PERIOD,
-            |volume, last| {
-                if gc_is_due(volume, last) { volume.collect().map(|_| true) } else { Ok(false) }
-            },
-        )?;
+        background.spawn("gc", |shared| &shared.wake_collector, GC_PERIOD, collect_if_due)?;
         Ok(background)
     }
 }
@@ -93,7 +86,7 @@ struct LastRun {
     failed: bool,
 }
 
-fn gc_is_due(volume: &Volume, last: &LastRun) -> bool {
+fn collect_if_due(volume: &Volume, last: &LastRun) -> Result<bool> {
     let rested = last.ended.elapsed();
     let dropped = volume.backlog.dropped_bytes();
     // Records and replaced nodes die without any data being dropped.
@@ -101,8 +94,15 @@ fn gc_is_due(volume: &Volume, last: &LastRun) -> bool {
     let much = MUCH_DEAD_BYTES.max(volume.stored_bytes() / 8);
     let is_urgent = dropped >= much && !last.failed;
     let is_overdue = rested >= GC_PATIENCE && (dropped > 0 || appended >= much / 8);
-    rested >= last.took * if is_urgent { GC_REST } else { 10 * GC_REST }
-        && (is_urgent || is_overdue)
+    let is_swamped = dropped >= volume.stored_bytes() / 2;
+    if is_urgent && (is_swamped || rested >= last.took * GC_REST) {
+        volume.collect_quickly()?;
+    } else if is_overdue && rested >= last.took * 10 * GC_REST {
+        volume.collect()?;
+    } else {
+        return Ok(false);
+    }
+    Ok(true)
 }
 
 impl Background {

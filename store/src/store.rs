@@ -108,8 +108,13 @@ impl Store {
         disk.sync_dir(&volumes_directory)?;
         disk.sync_dir(directory)?;
         for parent in directory.ancestors().skip(1) {
-            // One that we may not read is not one that we made.
-            let _ = disk.sync_dir(parent);
+            use io::ErrorKind::{InvalidInput, PermissionDenied, ReadOnlyFilesystem, Unsupported};
+            // One that we may not read, or that knows no sync, is not one that we made.
+            let not_ours = [PermissionDenied, InvalidInput, ReadOnlyFilesystem, Unsupported];
+            match disk.sync_dir(parent) {
+                Err(error) if not_ours.contains(&error.kind()) => {}
+                synced => synced?,
+            }
         }
         let shared = Shared {
             cache: Arc::new(NodeCache::new(tuning.cache_bytes)),

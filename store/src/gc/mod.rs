@@ -11,6 +11,7 @@ mod sweep;
 
 use std::sync::atomic::Ordering;
 
+use self::sweep::Effort;
 use crate::{Error, Result, Volume};
 
 /// What one gc did.
@@ -32,6 +33,15 @@ impl Volume {
 
     /// Collects if that is still wanted once any other gc has ended.
     pub(crate) fn collect_if(&self, wanted: impl FnOnce() -> bool) -> Result<Collected> {
+        self.collect_with(Effort::Thorough, wanted)
+    }
+
+    /// Frees what is cheap to free, and leaves the rest to a later gc.
+    pub(crate) fn collect_quickly(&self) -> Result<Collected> {
+        self.collect_with(Effort::Quick, || true).inspect(|_| self.backlog.add_dropped(1))
+    }
+
+    fn collect_with(&self, effort: Effort, wanted: impl FnOnce() -> bool) -> Result<Collected> {
         let _turn = self.collecting.lock();
         if !wanted() {
             return Ok(Collected::default());
@@ -40,8 +50,8 @@ impl Volume {
         let (log, tuning) = (&self.nodes.log, &self.shared.tuning);
         let (stored_before, appended_before) = (self.stored_bytes(), self.log_bytes());
         let dropped = self.backlog.dropped_bytes.swap(0, Ordering::Relaxed);
-        let result = self
-            .mark_and_sweep(u64::from(log.written().offset()) > u64::from(tuning.growth_bytes) / 8);
+        let head_is_large = log.written().offset() > tuning.growth_bytes / 8;
+        let result = self.mark_and_sweep(head_is_large, effort);
         let live_bytes = result.inspect_err(|_| self.backlog.add_dropped(dropped))?;
         self.shared.ballast.refill();
 
@@ -55,7 +65,7 @@ impl Volume {
     }
 
     /// Returns the bytes that are alive.
-    fn mark_and_sweep(&self, head_is_large: bool) -> Result<u64> {
+    fn mark_and_sweep(&self, head_is_large: bool, effort: Effort) -> Result<u64> {
         // The segment that is being filled cannot be repacked, so a large one is ended first.
         if head_is_large {
             match self.nodes.log.start_segment() {
@@ -68,7 +78,7 @@ impl Volume {
             self.backlog.add_dropped(1);
         }
         let live = self.mark_local(roots.trees.into_iter().chain(roots.catalogs).collect())?;
-        sweep::sweep(&self.nodes.log, &live, roots.floor, &self.shared.tuning)?;
+        sweep::sweep(&self.nodes.log, &live, roots.floor, &self.shared.tuning, effort)?;
         Ok(ranges::total_bytes(&live))
     }
 }

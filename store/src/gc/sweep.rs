@@ -16,12 +16,29 @@ const INDEX_BYTES_PER_RANGE: u64 = 40;
 const BYTES_PER_PUNCH: u64 = 32 << 10;
 const COPY_BYTES: u32 = 1 << 20;
 
-pub(super) fn sweep(log: &Log, live: &Live, floor: Position, tuning: &Tuning) -> Result<()> {
+/// A quick sweep punches no smaller hole. Where each hole is passed on to the device, thousands take minutes.
+const QUICK_HOLE_BYTES: u64 = 256 << 10;
+
+/// How hard a sweep tries.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Effort {
+    /// To keep up with writers: it repacks only what is half dead, and punches only large holes.
+    Quick,
+    Thorough,
+}
+
+pub(super) fn sweep(
+    log: &Log,
+    live: &Live,
+    floor: Position,
+    tuning: &Tuning,
+    effort: Effort,
+) -> Result<()> {
     let nothing = Ranges::default();
     let mut sparse = Vec::new();
     for id in log.segments.ids().into_iter().filter(|id| id.number <= floor.segment_number()) {
         let ranges = live.get(&id).unwrap_or(&nothing);
-        let segment = Segment { log, id, ranges, tuning };
+        let segment = Segment { log, id, ranges, tuning, effort };
         if id.number == floor.segment_number() {
             segment.punch(floor.offset())?;
         } else if ranges.bytes() == 0 {
@@ -35,7 +52,9 @@ pub(super) fn sweep(log: &Log, live: &Live, floor: Position, tuning: &Tuning) ->
     sparse.sort_by_key(|segment| segment.ranges.bytes());
     for segment in sparse {
         match segment.repack() {
-            Err(Error::NoSpace) => segment.punch(u32::MAX)?,
+            Err(Error::NoSpace) => {
+                Segment { effort: Effort::Thorough, ..segment }.punch(u32::MAX)?
+            }
             result => result?,
         }
     }
@@ -47,6 +66,7 @@ struct Segment<'a> {
     id: SegmentId,
     ranges: &'a Ranges,
     tuning: &'a Tuning,
+    effort: Effort,
 }
 
 impl Segment<'_> {
@@ -66,8 +86,10 @@ impl Segment<'_> {
     fn is_worth_repacking(&self) -> Result<bool> {
         let live = self.ranges.bytes();
         let packed = live + INDEX_BYTES_PER_RANGE * self.ranges.iter().len() as u64;
-        let saves =
-            |before: u64, after: u64| before > after + (after / 8).max(self.tuning.min_gain_bytes);
+        let share = if self.effort == Effort::Quick { 1 } else { 8 };
+        let saves = |before: u64, after: u64| {
+            before > after + (after / share).max(self.tuning.min_gain_bytes)
+        };
         Ok(match self.log.segments.holder(self.id)? {
             Holder::Packed(container) => saves(container.held_bytes(), live),
             Holder::Written(file) => {
@@ -101,7 +123,8 @@ impl Segment<'_> {
         let end = size.min(limit.into());
         let starts = blocks.iter().map(|range| u64::from(range.end));
         let ends = blocks.iter().skip(1).map(|range| u64::from(range.start).min(end)).chain([end]);
-        let holes: Vec<_> = starts.zip(ends).filter(|(start, end)| start < end).collect();
+        let least = if self.effort == Effort::Quick { QUICK_HOLE_BYTES } else { 1 };
+        let holes: Vec<_> = starts.zip(ends).filter(|(start, end)| start + least <= *end).collect();
 
         // The file system's own maps count as allocated too, hence the sixty-fourth.
         let needed = size - holes.iter().map(|(start, end)| end - start).sum::<u64>();

@@ -1,7 +1,6 @@
 //! The S3 gateway beside MinIO, on one disk and with one client. Both sync every PUT before they answer it.
 
-use std::io::Write;
-use std::process::{Command, Stdio};
+use std::process::Command;
 
 use ramet_tests::{Minio, Outcome, Ramet};
 
@@ -91,24 +90,14 @@ pub fn run(report: &mut Report) {
 
 pub fn memory(report: &mut Report) {
     let servers = Servers::start();
-    let mut piece = vec![0; MIB];
-    fastrand::Rng::with_seed(1).fill(&mut piece);
+    servers.make_files("piece", 1, 64 * MIB);
+    servers.ramet.sh("", "for _ in {1..80}; do cat piece/*; done > huge");
     for endpoint in &servers.endpoints {
         let mut curl = servers.ramet.program("curl");
-        curl.args(["-fsS", "--noproxy", "*", "--aws-sigv4", "aws:amz:us-east-1:s3", "-T", "-"]);
-        curl.args(["-H", "Content-Length: 5368709120", "-H", "Transfer-Encoding:"]);
-        curl.args([
-            "-H",
-            "x-amz-content-sha256: UNSIGNED-PAYLOAD",
-            "--user",
-            &servers.minio.key.join(":"),
-        ]);
-        let mut curl =
-            curl.arg(format!("{endpoint}/bench/huge")).stdin(Stdio::piped()).spawn().unwrap();
-        let mut input = curl.stdin.take().unwrap();
-        (0..5 << 10).for_each(|_| input.write_all(&piece).unwrap());
-        drop(input);
-        assert!(curl.wait().unwrap().success());
+        curl.args(["-fsS", "--noproxy", "*", "--aws-sigv4", "aws:amz:us-east-1:s3", "-T", "huge"]);
+        curl.args(["-H", "x-amz-content-sha256: UNSIGNED-PAYLOAD"]);
+        curl.args(["--user", &servers.minio.key.join(":"), &format!("{endpoint}/bench/huge")]);
+        Outcome::of(&mut curl).ok();
     }
     servers.report_memory(report, "peak memory, one PUT of 5 GiB");
     drop(servers);
