@@ -94,6 +94,9 @@ pub struct RefView {
     /// The data that no other ref holds. Only a list with `unique=true` has it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unique_bytes: Option<u64>,
+    /// The effects in the ledger that it has not seen. Only the answer to a fork has it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unseen_effects: Option<usize>,
     /// Null until it is first in the remote.
     pub published: Option<PublishedView>,
 }
@@ -115,6 +118,7 @@ impl RefView {
             origin: info.origin.and_then(name_of),
             size_bytes: snapshot.map_or(0, |snapshot| snapshot.data_bytes()),
             unique_bytes: None,
+            unseen_effects: None,
             published: volume.get_by_id(info.id).ok().as_ref().and_then(PublishedView::of),
             name: info.name,
             message: info.message,
@@ -356,7 +360,13 @@ async fn branch(
                 daemon.machines.capture(&files, true, || daemon.workspaces.branch(&files, &new))?;
             let inherited = daemon.egress.rules.inherit(files.volume());
             inherited.doing("give the new branches their egress rules")?;
-            Ok(Json(RefView::all(files.volume(), made)))
+            // Siblings have seen the same. Counting here spares nearly every fork a second request.
+            let unseen_effects = made.first().and_then(|first| {
+                let first = daemon.workspaces.files_by_id(files.volume().id(), first.id).ok()?;
+                Some(daemon.egress.ledger.unseen(&first).ok()?.len())
+            });
+            let views = RefView::all(files.volume(), made).into_iter();
+            Ok(Json(views.map(|view| RefView { unseen_effects, ..view }).collect()))
         })
         .await
 }

@@ -72,7 +72,7 @@ impl Branch {
         };
         let branches: Vec<RefView> =
             context.client.post(&self.source.ref_url("/branch"), &request)?;
-        if let Some(first) = branches.first() {
+        if let Some(first) = branches.first().filter(|first| first.unseen_effects != Some(0)) {
             ledger::warn_of_unseen(context, &first.address().parse()?);
         }
         context.print(&branches, |out| {

@@ -66,7 +66,7 @@ fn nothing_that_was_promised_is_gone() {
     }
     let broken: Vec<_> = pinned.difference(&promises).collect();
     assert!(broken.is_empty(), "these promises are broken: {broken:#?}");
-    assert!(pinned.contains("command ramet branch --count"));
+    assert!(pinned.contains("command ramet branch --count"), "the contract is empty");
 }
 
 /// A command's flags and the places of its arguments, and the same for the commands under it.

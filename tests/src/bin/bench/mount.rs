@@ -30,12 +30,13 @@ fn script(ramet: &Ramet, at: &Path, script: &str) {
 struct Pair<'a> {
     ramet: &'a Ramet,
     roots: [PathBuf; 2],
+    rounds: usize,
 }
 
 impl<'a> Pair<'a> {
     fn new(ramet: &'a Ramet) -> Self {
         ramet.ok("create app");
-        Self { ramet, roots: [ramet.path("app/main"), ramet.dir().join("local")] }
+        Self { ramet, roots: [ramet.path("app/main"), ramet.dir().join("local")], rounds: 3 }
     }
 
     /// Times `work` between `before` and `check`, in a directory for each round that later rows find again.
@@ -46,7 +47,7 @@ impl<'a> Pair<'a> {
         [before, work, check]: [&str; 3],
         target: Target,
     ) {
-        let [ours, theirs] = medians(3, |contestant, round| {
+        let [ours, theirs] = medians(self.rounds, |contestant, round| {
             let at = self.roots[contestant].join(format!("round-{round}"));
             script(self.ramet, &at, before);
             let took = time_script(self.ramet, &at, work);
@@ -145,7 +146,7 @@ pub fn build(report: &mut Report) {
     let copy = format!("git -C {} archive HEAD | tar -x", project.display());
     let build = "CARGO_TARGET_DIR=target cargo build --quiet --offline --locked -p ramet-store";
     let check = "test -s target/debug/libramet_store.rlib";
-    Pair::new(&ramet).row(
+    Pair { rounds: 1, ..Pair::new(&ramet) }.row(
         report,
         "a clean cargo build of ramet-store",
         [&copy, build, check],

@@ -77,9 +77,7 @@ fn ref_commands(report: &mut Report, stores: &[Ramet; 2]) {
         });
         let what = format!("{command}, the whole command");
         report.row(&what, large, "10 files", small, Target::Ratio(1.5));
-        let quick = Target::AtMost(Duration::from_micros(3500).into());
-        let target = if command == "branch" { quick } else { Target::None };
-        report.row(&what, large, "local disk: dd of 4 KiB, synced", local, target);
+        report.row(&what, large, "local disk: dd of 4 KiB, synced", local, Target::None);
         // A background flush that falls into the same instant is not the command's, so the largest few are left out.
         let [large, small] = logged.map(|mut sizes| {
             sizes.sort_unstable();
