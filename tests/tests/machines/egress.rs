@@ -28,6 +28,32 @@ const SITE: &str = r#"
     git init -q repo && echo 'from the repository' >repo/README
     git -C repo add README && git -C repo commit -qm Start"#;
 
+/// A registry for npm and one for cargo, in `site`.
+const REGISTRIES: &str = r#"
+    mkdir -p site/npm site/cargo/de/mo package demo-1.0.0/src
+    echo '{"name": "demo", "version": "1.0.0"}' >package/package.json
+    echo 'from the package' >package/README
+    tar -czf site/demo.tgz package
+    jq '{name, versions: {(.version): (. + {dist: {tarball: "https://files.test:PORT/demo.tgz"}})}}' \
+        package/package.json >site/npm/demo
+    printf '[package]\nname = "demo"\nversion = "1.0.0"\n' >demo-1.0.0/Cargo.toml
+    echo '// from the crate' >demo-1.0.0/src/lib.rs
+    tar -czf site/demo.crate demo-1.0.0
+    echo '{"dl": "https://files.test:PORT/{crate}.crate"}' >site/cargo/config.json
+    jq -cn --arg cksum "$(sha256sum <site/demo.crate | cut -c-64)" \
+        '{name: "demo", vers: "1.0.0", deps: [], features: {}, $cksum}' >site/cargo/de/mo/demo"#;
+
+/// This host's node, npm, cargo and rustc with their libraries, in the workspace. Debian's would triple the image.
+const TOOLCHAINS: &str = r#"
+    tools=store.mnt/app/main/tools
+    mkdir -p $tools/bin $tools/lib
+    for program in "$(command -v node)" "$(rustc --print sysroot)"/bin/{cargo,rustc}; do
+        cp "$program" $tools/bin
+        ldd "$program" | awk '$3 ~ /^\// && $3 !~ /^\/(usr\/)?lib/ {print $3}' | xargs -r cp -t $tools/lib
+    done
+    cp -r "$(dirname "$(realpath "$(command -v npm)")")/.." $tools/npm
+    ln -s ../npm/bin/npm-cli.js $tools/bin/npm"#;
+
 /// Restarts the daemon so that it knows `web` alone.
 fn attach(lab: &Lab, web: &Web) {
     lab.ok("stop");
@@ -110,6 +136,27 @@ fn unchanged_tools_reach_listed_hosts_alone_with_a_secret_that_the_guest_never_h
     let holders = |text: &str| lab.try_sh("", &format!("grep -rlaF -D skip '{text}' store")).stdout;
     assert_eq!(holders(SECRET), "store/egress/secrets.json\n");
     assert_ne!(holders(&masked), "");
+}
+
+#[test]
+fn npm_and_cargo_fetch_through_the_proxy_with_no_setting_but_the_registry() {
+    let lab = Lab::new("--hypervisor qemu");
+    let site = lab.dir().join("site");
+    let web = Web::start(move |request, out| serve_site(&site, request, out));
+    let with_port = |text: &str| text.replace("PORT", &web.port.to_string());
+    lab.sh("", &with_port(REGISTRIES));
+    lab.sh("", TOOLCHAINS);
+    attach(&lab, &web);
+    lab.ok(format!("vm create app --hypervisor qemu --image {}", debian().display()));
+    lab.ok(format!("egress allow app {}", web.hosts()));
+
+    let script = r#"export PATH=/workspace/tools/bin:$PATH CARGO_REGISTRIES_SITE_INDEX=sparse+https://api.test:PORT/cargo/
+        mkdir -p /srv/project/src; cd /srv/project; touch src/lib.rs
+        npm install --no-audit --registry https://api.test:PORT/npm demo >&2
+        printf '[package]\nname = "user"\n[dependencies]\ndemo = { version = "1", registry = "site" }\n' >Cargo.toml
+        cargo fetch
+        cat node_modules/demo/README ~/.cargo/registry/src/*/demo-1.0.0/src/lib.rs"#;
+    assert_eq!(lab.inside("main", &with_port(script)), "from the package\n// from the crate");
 }
 
 /// The bytes of every object in a directory remote: as they are, and then each zstd frame unpacked.

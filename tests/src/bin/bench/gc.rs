@@ -7,14 +7,17 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use fastrand::Rng;
+use peak_alloc::PeakAlloc;
+use ramet_store::Store;
 use ramet_tests::Ramet;
 
-use crate::measure::{
-    create_tree, file_path, medians, peak_memory_bytes, start, time, time_command,
-};
+use crate::measure::{create_tree, file_path, medians, start, time, time_command};
 use crate::report::{Figure, Report, Target};
 
 const BLOCK_BYTES: u64 = 4096;
+
+#[global_allocator]
+static HEAP: PeakAlloc = PeakAlloc;
 
 /// A file that is written in random blocks.
 struct Image {
@@ -97,22 +100,30 @@ fn branches(report: &mut Report) {
     );
 }
 
+/// The daemon's peak cannot show this, since a small gc fits in memory that it has freed before.
+fn heap_of_gc(ramet: &Ramet) -> Figure {
+    ramet.ok("stop");
+    let store = Store::open_dir(&ramet.store()).unwrap();
+    let volume = store.volume("app").unwrap();
+    HEAP.reset_peak_usage();
+    let before = HEAP.current_usage();
+    volume.collect().unwrap();
+    let added = HEAP.peak_usage() - before;
+    drop((volume, store));
+    ramet.serve("");
+    Figure::bytes(added as u64)
+}
+
 pub fn cost(report: &mut Report) {
     let sizes = [1_000_000, 100_000];
     let stores = sizes.map(|files| {
         let ramet = start();
         create_tree(&ramet, "app", files);
-        ramet.restart();
-        ramet.ok("list");
         ramet
     });
-    let [large, small] = stores.each_ref().map(|ramet| {
-        let before = peak_memory_bytes(ramet);
-        ramet.ok("gc");
-        Figure::bytes(peak_memory_bytes(ramet) - before)
-    });
+    let [large, small] = stores.each_ref().map(heap_of_gc);
     report.row(
-        "memory that gc adds, 1,000,000 files",
+        "peak heap of a gc, 1,000,000 files",
         large,
         "100,000 files",
         small,
