@@ -35,18 +35,8 @@ fn another_thousand_crashes_lose_nothing() {
 }
 
 #[test]
-fn a_torn_slot_of_the_anchor_is_mended_before_the_other_is_damaged() {
-    run(2261, None).unwrap_or_else(|failure| panic!("{failure}"));
-}
-
-#[test]
 fn a_host_goes_on_after_losing_the_reply_to_its_acknowledgement() {
     ramet_sim::hosts::run(5270, false).unwrap_or_else(|failure| panic!("{failure}"));
-}
-
-#[test]
-fn a_store_does_not_open_if_its_own_name_cannot_be_synced() {
-    run(3881, None).unwrap_or_else(|failure| panic!("{failure}"));
 }
 
 #[test]

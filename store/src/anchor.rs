@@ -99,13 +99,13 @@ impl AnchorFile {
         let file = disk.open(&directory.join(FILE_NAME))?;
         // A killed daemon may have left the newer slot in the kernel's cache alone.
         file.sync()?;
-        file.forget_cache()?;
-        let newest = read_slots(&*file)?.into_iter().flatten().max_by_key(|slot| slot.generation);
+        let slots = read_slots(&*file)?;
+        let newest = slots.iter().flatten().max_by_key(|slot| slot.generation).cloned();
         let newest =
             newest.ok_or_else(|| Error::damaged("both slots of the anchor are unreadable"))?;
         let mut anchor = Self { file, newest };
         // A slot that a crash tore would leave the other as the only copy until the next flush.
-        anchor.repair()?;
+        anchor.rewrite_bad(&slots)?;
         Ok(anchor)
     }
 
@@ -115,11 +115,11 @@ impl AnchorFile {
 
     /// Reads the slots from the disk, and writes each bad one again. Returns how many there were.
     pub fn repair(&mut self) -> Result<usize> {
-        self.file.forget_cache()?;
-        let mut bad = Vec::new();
-        for (index, slot) in (0..).zip(read_slots(&*self.file)?) {
-            bad.extend(slot.is_none().then_some(index));
-        }
+        self.rewrite_bad(&read_slots(&*self.file)?)
+    }
+
+    fn rewrite_bad(&mut self, slots: &Slots) -> Result<usize> {
+        let bad: Vec<u64> = (0..).zip(slots).filter(|(_, slot)| slot.is_none()).map(|(index, _)| index).collect();
         for index in &bad {
             // The sound slot must not be the one that is written over.
             if self.newest.generation % 2 == *index {
@@ -140,9 +140,36 @@ impl AnchorFile {
     }
 }
 
-fn read_slots(file: &dyn DiskFile) -> Result<[Option<Anchor>; 2]> {
+/// `None` is a slot that is torn or damaged.
+type Slots = [Option<Anchor>; 2];
+
+/// Reads what the disk holds, and not the kernel's cache.
+fn read_slots(file: &dyn DiskFile) -> Result<Slots> {
+    file.forget_cache()?;
     let mut slots = vec![0; 2 * BLOCK_BYTES];
     file.read_at(0, &mut slots)?;
     let (first, second) = slots.split_at(BLOCK_BYTES);
     Ok([Anchor::decode(first)?, Anchor::decode(second)?])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::address::SegmentId;
+    use crate::host::LocalDisk;
+
+    #[test]
+    fn a_torn_slot_is_mended_before_the_other_is_damaged() {
+        let replay = SegmentId { number: 1, writer: 2 }.at(BLOCK);
+        for order in [[0, BLOCK], [BLOCK, 0]] {
+            let directory = tempfile::tempdir().unwrap();
+            AnchorFile::create(&LocalDisk, directory.path(), replay).unwrap();
+            let file = LocalDisk.open(&directory.path().join(FILE_NAME)).unwrap();
+            for offset in order {
+                file.write_at(offset.into(), b"torn").unwrap();
+                let anchor = AnchorFile::open(&LocalDisk, directory.path()).unwrap();
+                assert_eq!(anchor.newest().replay, replay);
+            }
+        }
+    }
 }
