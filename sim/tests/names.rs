@@ -33,3 +33,16 @@ fn a_store_does_not_open_if_its_own_name_cannot_be_synced() {
         }
     }
 }
+
+#[test]
+fn a_volume_that_could_be_neither_finished_nor_removed_hides_no_later_one() {
+    for (machine, passing) in machines(64) {
+        let workspaces = machine.start().unwrap();
+        // The second strikes the call after the first.
+        machine.disk.schedule(Fault::Write, passing);
+        machine.disk.schedule(Fault::Write, passing);
+        if workspaces.create_volume("app").is_err() {
+            check_a_new_volume_lasts(&machine, workspaces);
+        }
+    }
+}

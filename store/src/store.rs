@@ -147,7 +147,7 @@ impl Store {
             let Ok(id) = u64::from_str_radix(id, 16).map(VolumeId) else { continue };
             if void.is_some() {
                 self.remove_void(name, id)?;
-            } else if !entries.contains(&format!("{entry}{VOID_SUFFIX}")) {
+            } else if is_unmarked(&entries, entry) {
                 let state = Some(Arc::new(Mutex::new(State::Closed)));
                 self.volumes.lock().insert(name.into(), Listed { id, state });
             }
@@ -196,6 +196,11 @@ impl Store {
             .filter(|(_, listed)| listed.state.is_some())
             .map(|(name, listed)| (listed.id, name.clone()))
             .collect()
+    }
+
+    /// Whether a volume with this id is here, finished or not.
+    pub(crate) fn has_volume(&self, id: VolumeId) -> bool {
+        self.volumes.lock().values().any(|listed| listed.id == id)
     }
 
     fn listed(&self, name: &str) -> Result<(VolumeId, Arc<Mutex<State>>)> {
@@ -289,6 +294,11 @@ impl Store {
         // The mark is made again, in case it was being removed when something failed.
         if let Err(error) = self.mark_void(name, id).and_then(|()| self.remove_void(name, id)) {
             tracing::warn!(volume = name, %error, "an unfinished volume stays until the next start");
+            // Unmarked, it counts as a volume at that start, and could hide a new one of its name.
+            let entries = self.disk().list(&self.shared.volumes_directory).ok();
+            if entries.is_none_or(|entries| is_unmarked(&entries, &format!("{name}.{id}"))) {
+                return;
+            }
         }
         self.volumes.lock().remove(name);
     }
@@ -328,6 +338,12 @@ impl Store {
         let live = volumes.iter().filter(|volume| self.volume_by_id(volume.id()).is_ok());
         live.map(|volume| volume.sync().and_then(|()| volume.flush())).fold(Ok(()), Result::and)
     }
+}
+
+/// Whether `entries` has a volume's directory, and no void mark for it.
+fn is_unmarked(entries: &[String], directory: &str) -> bool {
+    let has = |name: &str| entries.iter().any(|entry| entry == name);
+    has(directory) && !has(&format!("{directory}{VOID_SUFFIX}"))
 }
 
 /// Whether the directory holds a store; an error if that store's version is unknown.

@@ -61,8 +61,8 @@ impl Remote<'_> {
                 outcome = outcome.and(self.drop_closing(&volume));
             }
         }
-        let (mut markers, local) = (self.markers()?, self.store.volumes());
-        markers.retain(|(_, id)| local.iter().all(|(known, _)| known != id));
+        let mut markers = self.markers()?;
+        markers.retain(|(_, id)| !self.store.has_volume(*id));
         let results = self.link.each(&markers, 1, |(name, id)| Ok(self.attach(name, *id)))?;
         results.into_iter().fold(outcome, Result::and)
     }
