@@ -6,6 +6,9 @@ use crate::names::{self, AUTOMATIC_PREFIX};
 use crate::record::{MAX_RECORD_BYTES, Record};
 use crate::{Error, Intent, Result, Timestamp, Volume};
 
+/// With the longest ids and the longest message, a description then fits one value of the catalog.
+const MAX_PARENTS: usize = 5000;
+
 /// Collects changes. `table` does not show them.
 pub(crate) struct Plan<'a> {
     pub table: &'a Table,
@@ -67,7 +70,13 @@ impl Plan<'_> {
         self.push(RefChange::Put { info: info.clone(), tree_of });
     }
 
-    pub fn push(&mut self, change: RefChange) {
+    /// Of too many parents, a ref keeps the first, which is its own line, and the latest.
+    pub fn push(&mut self, mut change: RefChange) {
+        if let RefChange::Put { info, .. } | RefChange::Adopt { info, .. } = &mut change
+            && let excess @ 1.. = info.parents.len().saturating_sub(MAX_PARENTS)
+        {
+            info.parents.drain(1..=excess);
+        }
         self.changes.push(change);
     }
 }
@@ -121,5 +130,44 @@ impl Volume {
             table.apply(change).map_err(|error| self.nodes.log.stop(&error))?;
         }
         Ok(result)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{MAIN, Store};
+
+    fn checkpoint(plan: &mut Plan, parents: Vec<RefId>) -> RefId {
+        let described = plan.describe(RefKind::Checkpoint, |id| format!("cp-{id}"));
+        let info = RefInfo { parents, ..described };
+        plan.put(&info, None);
+        info.id
+    }
+
+    #[test]
+    fn a_volume_opens_after_its_history_has_closed_over_very_many_promotes() {
+        let directory = tempfile::tempdir().unwrap();
+        let store = Store::open_dir(directory.path()).unwrap();
+        let volume = store.begin_volume("app").unwrap().finish().unwrap();
+        let joins = volume.change_refs(Intent::Grow, |plan| {
+            let mut main = plan.named(MAIN)?;
+            for _ in 0..8 {
+                let promoted = (0..4000).map(|_| checkpoint(plan, Vec::new())).collect();
+                main.parents.push(checkpoint(plan, promoted));
+            }
+            plan.put(&main, None);
+            Ok(main.parents)
+        });
+        let joins = joins.unwrap();
+        let parents_of = |id| volume.get_by_id(id).unwrap().info().unwrap().parents;
+        let (first, latest) = (parents_of(joins[0])[0], parents_of(joins[7]));
+        volume.delete_refs(&joins).unwrap();
+        volume.flush().unwrap();
+        drop((volume, store));
+
+        let store = Store::open_dir(directory.path()).unwrap();
+        let parents = store.volume("app").unwrap().get(MAIN).unwrap().info().unwrap().parents;
+        assert!(parents.len() == MAX_PARENTS && parents[0] == first && parents.ends_with(&latest));
     }
 }
