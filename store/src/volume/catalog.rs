@@ -202,8 +202,9 @@ impl Volume {
     /// Flushes, and returns every ref but drafts as the flush left it.
     pub(crate) fn flush_refs(&self) -> Result<Vec<(CapturedRef, Option<StoredRoot>)>> {
         let mut catalog = self.catalog.lock();
-        self.nodes.log.check()?;
         let mut table = self.table.lock();
+        // The log stops before a closing volume's table is emptied, under this same lock.
+        self.nodes.log.check()?;
         let is_flushed = table.unflushed.refs.is_empty();
         let capture = (!is_flushed).then(|| self.capture(&mut table)).transpose()?;
         let named =
