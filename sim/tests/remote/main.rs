@@ -88,6 +88,13 @@ impl Bucket for Memory {
     }
 }
 
+/// A machine with sizes like a real one's.
+fn machine(seed: u64) -> Machine {
+    let mut machine = Machine::new(seed);
+    machine.tuning = Tuning { ballast_bytes: 2 << 20, ..Tuning::default() };
+    machine
+}
+
 /// A process on a machine of its own, which has the bucket's volumes.
 #[derive(Clone)]
 struct Host(Arc<Workspaces>);
@@ -98,8 +105,10 @@ impl Host {
     }
 
     fn with_options(bucket: &Arc<Memory>, seed: u64, options: Options) -> Self {
-        let mut machine = Machine::new(seed);
-        machine.tuning = Tuning { ballast_bytes: 2 << 20, ..Tuning::default() };
+        Self::on(&machine(seed), bucket, options)
+    }
+
+    fn on(machine: &Machine, bucket: &Arc<Memory>, options: Options) -> Self {
         let workspaces = machine.start().unwrap();
         workspaces.connect(bucket.clone(), options).unwrap();
         workspaces.store().remote().unwrap().discover().unwrap();
@@ -134,8 +143,7 @@ impl Host {
             self.remove(address);
         }
         let (files, name) = self.locate(address);
-        let created = files.edit(|edit| edit.create(Ino::ROOT, name, NewInode::file(0o644)));
-        files.write(created.unwrap().0, 0, bytes).unwrap();
+        files.write(create(&files, name), 0, bytes).unwrap();
     }
 
     fn remove(&self, address: &str) {
@@ -162,6 +170,11 @@ fn start() -> (Arc<Memory>, Host) {
     first.0.create_volume("app").unwrap();
     first.sync();
     (bucket, first)
+}
+
+/// Makes an empty file.
+fn create(files: &Files, name: &[u8]) -> Ino {
+    files.edit(|edit| edit.create(Ino::ROOT, name, NewInode::file(0o644))).unwrap().0
 }
 
 /// Bytes that do not compress.

@@ -1,10 +1,13 @@
 //! Eviction, gc, `verify` and quotas, where the bucket holds the data.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use ramet_fs::{Ino, NewInode};
+use ramet_sim::Fault;
+use ramet_store::remote::Options;
 
-use super::{Host, Memory, noise, start};
+use super::{Host, Memory, create, machine, noise, start};
 
 const FILE_BYTES: usize = 256 << 10;
 
@@ -44,8 +47,7 @@ fn evicted_data_that_is_condemned_while_it_is_being_published_again_is_kept() {
 
     let old = reader.resolve(Ino::ROOT, b"file").unwrap();
     let main = a.files("main");
-    let (new, _) =
-        main.edit(|edit| edit.create(Ino::ROOT, b"back", NewInode::file(0o644))).unwrap();
+    let new = create(&main, b"back");
     main.copy_range(&reader, old, 0, new, 0, u64::MAX).unwrap();
     drop(reader);
     // The file's pack is condemned just as the first host acknowledges the junk's.
@@ -156,4 +158,19 @@ fn a_quota_bounds_the_local_disk_and_stops_neither_publishing_nor_following() {
     assert!(a.read("try/file").is_some() && b.read("main/file").is_some());
     a.volume().evict(u64::MAX).unwrap();
     create().unwrap();
+}
+
+#[test]
+fn a_volume_that_has_stopped_does_not_keep_the_others_from_being_evicted() {
+    let options = Options { parallel: 1, cache_bytes: Some(64 << 10), ..Options::default() };
+    let machine = machine(1);
+    let host = Host::on(&machine, &Arc::default(), options);
+    let side = host.0.create_volume("side").unwrap();
+    side.write(create(&side, b"file"), 0, &noise(1, 2 * FILE_BYTES)).unwrap();
+    host.0.create_volume("app").unwrap();
+    host.put("main/larger", &noise(2, 8 * FILE_BYTES));
+    machine.disk.schedule(Fault::Sync, 0);
+    assert_eq!(host.volume().sync().unwrap_err().code(), "stopped");
+    assert!(!host.0.store().remote().unwrap().cycle(1));
+    assert!(side.volume().stored_bytes() < FILE_BYTES as u64);
 }

@@ -85,11 +85,13 @@ impl Volume {
 
 impl Remote<'_> {
     /// Keeps the published bytes on the local disk within their limit, and the disk from filling.
+    /// A volume that fails does not hold up the others.
     pub(super) fn trim(&self) -> Result<()> {
         let mut volumes = self.store.open_volumes();
         volumes.retain(|volume| self.store.volume_by_id(volume.id()).is_ok());
         volumes.sort_by_cached_key(|volume| std::cmp::Reverse(volume.stored_bytes()));
         let limit = self.link.options().cache_bytes.map_or(u64::MAX, |bytes| bytes / 2);
+        let mut outcome = Ok(());
         for volume in &volumes {
             let stored: u64 = volumes.iter().map(|volume| volume.stored_bytes()).sum();
             let space = self.store.space()?;
@@ -100,8 +102,8 @@ impl Remote<'_> {
             if over_limit == 0 && over_disk == 0 {
                 break;
             }
-            volume.evict(over_limit.max(over_disk))?;
+            outcome = outcome.and(volume.evict(over_limit.max(over_disk)));
         }
-        Ok(())
+        outcome
     }
 }
