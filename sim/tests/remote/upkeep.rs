@@ -174,3 +174,21 @@ fn a_volume_that_has_stopped_does_not_keep_the_others_from_being_evicted() {
     assert!(!host.0.store().remote().unwrap().cycle(1));
     assert!(side.volume().stored_bytes() < FILE_BYTES as u64);
 }
+
+#[test]
+fn local_gc_does_not_ask_a_bucket_that_is_down_about_each_extent() {
+    let (bucket, a) = start();
+    let main = a.files("main");
+    let ino = create(&main, b"sparse");
+    let write = |block: u64| main.write(ino, block * 8192, &noise(block, 4096)).unwrap();
+    (0..30).for_each(write);
+    a.sync();
+    a.volume().evict(u64::MAX).unwrap();
+    // The tree's one leaf is on this host again, and `verify` drops the indexes of the packs.
+    write(30);
+    let failing = bucket.clone();
+    bucket.before("get", move || failing.is_down.store(true, Ordering::SeqCst));
+    assert_eq!(a.0.verify("app").unwrap_err().code(), "remote");
+    let requests = bucket.requests_of(|| _ = a.volume().collect().unwrap());
+    assert!(requests < 5, "{requests} requests");
+}

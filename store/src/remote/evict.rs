@@ -4,10 +4,13 @@
 //! live pack of a confirmed state holds. What is not published is never evicted, and nothing is
 //! by a host that the bucket no longer counts as a member.
 
+use std::cell::RefCell;
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use super::Remote;
+use super::pack::Pack;
 use super::session::Session;
 use crate::address::Address;
 use crate::gc::mark::mark;
@@ -33,10 +36,18 @@ impl Volume {
             return mark(&self.nodes, trees, &|_, _| Ok(false));
         }
         let evicted_below = log.mirror.evicted_below.load(Ordering::Relaxed);
-        // If the bucket cannot say what it holds, the bytes stay.
+        // If the bucket cannot say what a pack holds, the bytes stay. It is asked only once, since
+        // each try may take a whole timeout.
+        let unanswered = RefCell::new(HashSet::new());
+        let open = |pack: &Pack| {
+            if unanswered.borrow().contains(&pack.id) {
+                return Err(Error::Remote(format!("the index of {} is out of reach", pack.id)));
+            }
+            log.mirror.index(pack).inspect_err(|_| _ = unanswered.borrow_mut().insert(pack.id))
+        };
         let is_evicted = |address: Address, len| {
             address.segment.number < evicted_below
-                && log.mirror.holds(&state, address, len).unwrap_or(false)
+                && state.holds(address, len, open).unwrap_or(false)
         };
         let skip =
             |&address: &Address, len| Ok(self.is_only_remote(address) || is_evicted(address, len));

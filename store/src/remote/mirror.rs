@@ -104,21 +104,8 @@ impl Mirror {
     }
 
     /// Whether the live packs of `state` hold all of a range.
-    pub(super) fn holds(&self, state: &State, mut address: Address, len: u32) -> Result<bool> {
-        let end = address.plus(len);
-        'runs: while address < end {
-            for pack in state.packs_of(address.segment) {
-                if pack.condemned.is_none()
-                    && pack.spans(address)
-                    && let Some(run) = self.index(pack)?.run_at(address)
-                {
-                    address = address.plus(run);
-                    continue 'runs;
-                }
-            }
-            return Ok(false);
-        }
-        Ok(true)
+    pub(super) fn holds(&self, state: &State, address: Address, len: u32) -> Result<bool> {
+        state.holds(address, len, |pack| self.index(pack))
     }
 
     /// Takes out of `wanted` all that the live packs of `state` hold.

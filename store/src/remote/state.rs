@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
 use super::HostId;
-use super::pack::{Pack, PackId};
-use crate::address::SegmentId;
+use super::pack::{Index, Pack, PackId};
+use crate::address::{Address, SegmentId};
 use crate::tree::{StoredRoot, Tree};
-use crate::{RefId, RefInfo, RefKind, Timestamp};
+use crate::{RefId, RefInfo, RefKind, Result, Timestamp};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Header {
@@ -139,6 +139,24 @@ impl State {
             index
         });
         index.get(&segment).map_or(&[], Vec::as_slice)
+    }
+
+    /// Whether its live packs hold all of a range, by the indexes that `open` gives.
+    pub fn holds(&self, mut address: Address, len: u32, open: impl Fn(&Pack) -> Result<Arc<Index>>) -> Result<bool> {
+        let end = address.plus(len);
+        'runs: while address < end {
+            for pack in self.packs_of(address.segment) {
+                if pack.condemned.is_none()
+                    && pack.spans(address)
+                    && let Some(run) = open(pack)?.run_at(address)
+                {
+                    address = address.plus(run);
+                    continue 'runs;
+                }
+            }
+            return Ok(false);
+        }
+        Ok(true)
     }
 
     /// The branches and checkpoints, without the hosts' scratch trees.
