@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
 
 use ramet_fs::{Ino, NewInode};
 use ramet_sim::Fault;
@@ -191,4 +192,22 @@ fn local_gc_does_not_ask_a_bucket_that_is_down_about_each_extent() {
     assert_eq!(a.0.verify("app").unwrap_err().code(), "remote");
     let requests = bucket.requests_of(|| _ = a.volume().collect().unwrap());
     assert!(requests < 5, "{requests} requests");
+}
+
+#[test]
+fn a_writer_on_a_full_disk_does_not_wait_for_a_publisher_that_has_ended() {
+    let machine = machine(1);
+    let host = Host::on(&machine, &Arc::default(), Options { parallel: 1, ..Options::default() });
+    let main = host.0.create_volume("app").unwrap();
+    let ino = create(&main, b"file");
+    let worker = host.0.store().start_remote().unwrap();
+    // Its first cycle is over by then, and it sleeps until the next.
+    std::thread::sleep(Duration::from_millis(300));
+    drop(worker);
+    machine.disk.leave_free(Some(0));
+    let (began, content) = (Instant::now(), noise(1, FILE_BYTES));
+    let mut offsets = (0..).step_by(FILE_BYTES).take(64);
+    let refused = offsets.find_map(|offset| main.write(ino, offset, &content).err());
+    assert_eq!(refused.unwrap().code(), "no_space");
+    assert!(began.elapsed() < Duration::from_secs(60));
 }

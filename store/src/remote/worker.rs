@@ -60,6 +60,7 @@ impl Store {
                 link.cycles.wake.wait(PERIOD);
             }
             link.cycles.ended.lock().1 = false;
+            link.cycles.changed.notify_all();
         };
         thread::Builder::new().name("ramet-remote".into()).spawn(run)?;
         Ok(worker)
