@@ -143,8 +143,7 @@ impl Store {
         let entries = self.disk().list(&self.shared.volumes_directory)?;
         for entry in &entries {
             let void = entry.strip_suffix(VOID_SUFFIX);
-            let Some((name, id)) = void.unwrap_or(entry).split_once('.') else { continue };
-            let Ok(id) = u64::from_str_radix(id, 16).map(VolumeId) else { continue };
+            let Some((name, id)) = VolumeId::parse_with_name(void.unwrap_or(entry)) else { continue };
             if void.is_some() {
                 self.remove_void(name, id)?;
             } else if is_unmarked(&entries, entry) {

@@ -63,7 +63,7 @@ impl Volume {
             true => all_automatic || info.expires.is_none_or(|at| at <= now),
             false => info.expires.is_some_and(|at| at <= now),
         };
-        let own = table.rows().map(|row| &row.info).filter(|info| info.host.is_none());
+        let own = table.infos().filter(|info| info.host.is_none());
         let (automatic, named): (Vec<_>, Vec<_>) =
             own.filter(is_over).partition(|info| info.is_automatic());
         let mut going: BTreeSet<RefId> = automatic.iter().map(|info| info.id).collect();
@@ -86,7 +86,7 @@ impl Table {
     fn needed_bases(&self, stays: impl Fn(&RefInfo) -> bool) -> BTreeSet<RefId> {
         let info = |id: Option<RefId>| Some(&self.row(id?).ok()?.info);
         let (mut needed, mut visited) = (BTreeSet::new(), BTreeSet::new());
-        for row in self.rows().filter(|row| stays(&row.info) && !is_only_a_base(&row.info)) {
+        for row in self.rows().filter(|row| stays(&row.info) && !row.info.is_only_a_base()) {
             needed.extend(row.info.base);
             let line = std::iter::successors(info(row.info.base), |base| info(base.base));
             for base in line.take_while(|base| visited.insert(base.id)) {
@@ -97,8 +97,8 @@ impl Table {
         }
         // Another host's fork cannot take what was last promoted from it for its base.
         let is_followed_fork = |of: &&RefInfo| of.host.is_some() && of.base.is_some() && stays(of);
-        let own = self.rows().map(|row| &row.info).filter(|own| own.host.is_none());
-        let latest: BTreeMap<RefId, RefId> = (own.filter(|own| is_only_a_base(own)))
+        let own = self.infos().filter(|own| own.host.is_none());
+        let latest: BTreeMap<RefId, RefId> = (own.filter(|own| own.is_only_a_base()))
             .filter_map(|taken| Some((info(taken.origin).filter(is_followed_fork)?.id, taken.id)))
             .collect();
         needed.extend(latest.into_values());
@@ -106,17 +106,13 @@ impl Table {
     }
 }
 
-fn is_only_a_base(info: &RefInfo) -> bool {
-    info.is_automatic() && info.expires.is_none()
-}
-
 impl Plan<'_> {
     /// Deletes `going`, with the automatic bases of this host that nothing needs afterwards.
     pub fn delete(&mut self, mut going: BTreeSet<RefId>) -> Result<Vec<RefInfo>> {
         let table = self.table;
         let needed = table.needed_bases(|info| !going.contains(&info.id));
-        let own = table.rows().map(|row| &row.info).filter(|info| info.host.is_none());
-        let unused = own.filter(|info| is_only_a_base(info) && !needed.contains(&info.id));
+        let own = table.infos().filter(|info| info.host.is_none());
+        let unused = own.filter(|info| info.is_only_a_base() && !needed.contains(&info.id));
         going.extend(unused.map(|info| info.id));
 
         let deleted = going.iter().map(|id| self.info(*id)).collect::<Result<Vec<_>>>()?;
@@ -165,7 +161,7 @@ impl Plan<'_> {
             self.push(RefChange::Delete(info.id));
         }
 
-        for info in table.rows().map(|row| &row.info).filter(|info| !going.contains(&info.id)) {
+        for info in table.infos().filter(|info| !going.contains(&info.id)) {
             if info.parents.iter().chain(&info.base).chain(&info.mark).any(|id| going.contains(id))
             {
                 let (parents, base, mark) =

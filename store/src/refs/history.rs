@@ -188,8 +188,7 @@ impl Plan<'_> {
         if let [latest] = source.parents[..]
             && let Ok(latest) = self.info(latest)
         {
-            let is_own_base = latest.is_automatic()
-                && latest.expires.is_none()
+            let is_own_base = latest.is_only_a_base()
                 && latest.origin == Some(source.id);
             if is_own_base && self.same_tree(latest.id, source.id)? {
                 return Ok(latest.id);
@@ -219,7 +218,7 @@ impl Plan<'_> {
         if request.is_empty() {
             return Ok(Vec::new());
         }
-        let made = self.table.rows().map(|row| &row.info).filter(|info| info.request == request);
+        let made = self.table.infos().filter(|info| info.request == request);
         let made: Vec<RefInfo> = made.cloned().collect();
         if made.iter().all(|info| info.origin == Some(origin) && is_asked(info)) {
             return Ok(made);

@@ -102,6 +102,11 @@ impl RefInfo {
         self.name.starts_with(AUTOMATIC_PREFIX)
     }
 
+    /// Whether it is an automatic checkpoint that lasts for as long as a ref is measured from it.
+    pub(crate) fn is_only_a_base(&self) -> bool {
+        self.is_automatic() && self.expires.is_none()
+    }
+
     pub(crate) fn encode(&self, out: &mut Vec<u8>) {
         out.varint(self.id.0).bytes(self.name.as_bytes());
         match self.host {

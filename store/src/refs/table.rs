@@ -73,6 +73,10 @@ impl Table {
         self.rows.values()
     }
 
+    pub fn infos(&self) -> impl Iterator<Item = &RefInfo> {
+        self.rows().map(|row| &row.info)
+    }
+
     /// Every tree that a ref has or a snapshot holds.
     pub fn live_trees(&self) -> Vec<Arc<Tree>> {
         self.rows().filter_map(|row| row.slot.tree().ok()).chain(self.pinned_trees()).collect()

@@ -51,11 +51,6 @@ pub(super) fn marker_key(name: &str, volume: VolumeId) -> String {
     format!("{VOLUMES}/{name}.{volume}")
 }
 
-pub(super) fn parse_marker(marker: &str) -> Option<(&str, VolumeId)> {
-    let (name, id) = marker.split_once('.')?;
-    Some((name, VolumeId(u64::from_str_radix(id, 16).ok()?)))
-}
-
 pub(super) fn manifests_of(volume: VolumeId) -> String {
     format!("data/{volume}/manifests")
 }

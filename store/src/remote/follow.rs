@@ -138,7 +138,7 @@ impl Session<'_> {
 
     fn remove(&self, state: &State, outcome: &mut Outcome) -> Result<()> {
         let removed = self.volume.change_refs_unsynced(Intent::Free, |plan| {
-            let infos = plan.table.rows().map(|row| &row.info);
+            let infos = plan.table.infos();
             let gone =
                 infos.filter(|info| info.host.is_some() && !state.refs.contains_key(&info.id));
             let gone: BTreeSet<RefId> = gone.map(|info| info.id).collect();
@@ -193,7 +193,7 @@ impl Session<'_> {
         let (new, notice) = self.keep_aside(plan, old, &why);
         plan.push(RefChange::Delete(old.id));
         let moved = |id: RefId| if id == old.id { new } else { id };
-        for info in plan.table.rows().map(|row| &row.info).filter(|info| info.id != old.id) {
+        for info in plan.table.infos().filter(|info| info.id != old.id) {
             let updated = RefInfo {
                 parents: info.parents.iter().copied().map(moved).collect(),
                 base: info.base.map(moved),
@@ -212,17 +212,16 @@ impl Session<'_> {
 /// Has a branch that is taken over follow the checkpoints which forks and promotes on other hosts
 /// took of it. Its `previous` host never heard of them.
 fn link_checkpoints(table: &Table, branch: &mut RefInfo, previous: Option<HostId>) {
-    let infos = || table.rows().map(|row| &row.info);
-    let unlinked: Vec<_> = infos()
+    let unlinked: Vec<_> = table.infos()
         .filter(|info| info.origin == Some(branch.id) && info.host != previous)
-        .filter(|info| info.is_automatic() && info.expires.is_none())
+        .filter(|info| info.is_only_a_base())
         .collect();
     for taken in &unlinked[unlinked.len().saturating_sub(MAX_LINKED)..] {
         if !branch.parents.contains(&taken.id) {
             branch.parents.push(taken.id);
         }
-        let was_promoted = infos().any(|info| info.parents.contains(&taken.id))
-            && infos().all(|info| info.base != Some(taken.id));
+        let was_promoted = table.infos().any(|info| info.parents.contains(&taken.id))
+            && table.infos().all(|info| info.base != Some(taken.id));
         if was_promoted && taken.host.is_none() && taken.base == branch.base {
             branch.base = branch.base.and(Some(taken.id));
         }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use super::Remote;
-use super::bucket::{VOLUMES, manifests_of, marker_key, packs_of, parse_marker};
+use super::bucket::{VOLUMES, manifests_of, marker_key, packs_of};
 use super::chain::Chain;
 use super::session::Session;
 use super::state::{Change, Header, State};
@@ -47,7 +47,7 @@ impl Session<'_> {
 impl Remote<'_> {
     pub(super) fn markers(&self) -> Result<Vec<(String, VolumeId)>> {
         let names = self.link.list(VOLUMES)?;
-        let markers = names.iter().filter_map(|marker| parse_marker(marker));
+        let markers = names.iter().filter_map(|marker| VolumeId::parse_with_name(marker));
         Ok(markers.map(|(name, id)| (name.into(), id)).collect())
     }
 

@@ -27,6 +27,14 @@ use crate::{Result, Timestamp};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct VolumeId(pub u64);
 
+impl VolumeId {
+    /// Parses `NAME.ID`, as a volume is listed in the store's directory and in the bucket.
+    pub(crate) fn parse_with_name(text: &str) -> Option<(&str, Self)> {
+        let (name, id) = text.split_once('.')?;
+        Some((name, Self(u64::from_str_radix(id, 16).ok()?)))
+    }
+}
+
 impl fmt::Display for VolumeId {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "{:016x}", self.0)
