@@ -102,6 +102,13 @@ pub(crate) fn intersect(live: &Live, other: &Live) -> Live {
     common.filter(|(_, ranges)| !ranges.0.is_empty()).collect()
 }
 
+/// Takes out of `live` what is in `other`, and returns it.
+pub(crate) fn take(live: &mut Live, other: &Live) -> Live {
+    let taken = intersect(live, other);
+    subtract(live, &taken);
+    taken
+}
+
 pub(crate) fn total_bytes(live: &Live) -> u64 {
     live.values().map(Ranges::bytes).sum()
 }

@@ -10,17 +10,15 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::bucket::{pack_key, packs_of};
-use super::pack::{Pack, PackId, split};
+use super::pack::{Pack, PackId};
 use super::publish::adding;
 use super::session::Session;
-use super::state::{Change, Header, Member, Published, State};
+use super::state::{Change, Header, Member, Published, total_size};
 use crate::address::Address;
 use crate::gc::mark::{Marker, mark};
-use crate::gc::ranges::{Live, intersect, keep, subtract, total_bytes};
-use crate::{Error, Result, Volume};
+use crate::gc::ranges::{Live, intersect, keep, subtract, take};
+use crate::{Result, Volume};
 
-/// Packs under an eighth of the full size are joined once there are this many.
-const MANY_SMALL_PACKS: usize = 8;
 /// Gc runs by itself when the packs have doubled since the last, and grown by at least this.
 const MIN_GROWTH_PACKS: u64 = 256;
 const MIN_GROWTH_BYTES: u64 = 1 << 30;
@@ -36,24 +34,20 @@ pub struct Reclaimed {
     pub condemned_bytes: u64,
 }
 
-pub(super) fn size_of<'a>(packs: impl IntoIterator<Item = &'a Arc<Pack>>) -> u64 {
-    packs.into_iter().map(|pack| u64::from(pack.size)).sum()
-}
-
 impl Volume {
     /// Publishes, and frees the space in the bucket that no host needs.
     pub fn collect_remote(self: &Arc<Self>) -> Result<Reclaimed> {
         let mut session = Session::begin(self)?;
         session.catch_up()?;
         session.round()?;
-        let before = size_of(session.state().packs.values());
+        let before = total_size(session.state().packs.values());
         session.collect()?;
         let state = session.state();
-        let stored_bytes = size_of(state.packs.values());
+        let stored_bytes = total_size(state.packs.values());
         Ok(Reclaimed {
             freed_bytes: before.saturating_sub(stored_bytes),
             stored_bytes,
-            condemned_bytes: stored_bytes - size_of(state.live_packs()),
+            condemned_bytes: stored_bytes - total_size(state.live_packs()),
         })
     }
 }
@@ -67,7 +61,7 @@ impl Session<'_> {
         let newest = state.live_packs().max_by_key(|pack| pack.added);
         newest.is_some_and(|pack| pack.id.host == self.link.host)
             && (has_doubled(state.live_packs().count() as u64, collected_packs, MIN_GROWTH_PACKS)
-                || has_doubled(size_of(state.live_packs()), collected_bytes, MIN_GROWTH_BYTES))
+                || has_doubled(total_size(state.live_packs()), collected_bytes, MIN_GROWTH_BYTES))
     }
 
     pub fn collect(&mut self) -> Result<()> {
@@ -92,7 +86,7 @@ impl Session<'_> {
                 collected_bytes: copies.iter().map(|pack| u64::from(pack.size)).sum(),
                 ..state.header
             };
-            for pack in newest_first(state) {
+            for pack in state.live_packs_newest_first() {
                 if take(&mut rest, &mirror.index(pack)?.held).is_empty() {
                     changes.push(with_verdict(pack, Some(state.number + 1)));
                 } else {
@@ -113,70 +107,8 @@ impl Session<'_> {
                 && (id.host == link.host || !planned_members.contains(&id.host))
         };
         let strays = listed.iter().filter_map(|name| PackId::parse(name)).filter(is_stray);
-        link.delete(&strays.map(|id| pack_key(volume.id(), id)).collect::<Vec<_>>())?;
+        self.delete_packs(strays)?;
         self.round()
-    }
-
-    /// Copies what is alive in sparse and small packs into new ones.
-    fn compact(&self, state: &State, mut live: Live) -> Result<Vec<Pack>> {
-        let pack_bytes = u64::from(self.link.options().pack_bytes);
-        let (mut sources, mut small) = (Vec::new(), Vec::new());
-        for pack in newest_first(state) {
-            let index = self.mirror.index(pack)?;
-            let alive = take(&mut live, &index.held);
-            match total_bytes(&alive) {
-                0 => {}
-                bytes if bytes < index.container.held_bytes() / 2 => sources.push((pack, alive)),
-                bytes if bytes < pack_bytes / 8 => small.push((pack, alive)),
-                _ => {}
-            }
-        }
-        if small.len() >= MANY_SMALL_PACKS {
-            sources.append(&mut small);
-        }
-        sources.sort_by_key(|(_, alive)| {
-            alive.first_key_value().map(|(id, ranges)| (*id, ranges.iter().next().map(|r| r.start)))
-        });
-        let (mut groups, mut room) = (Vec::<(PackId, Vec<_>)>::new(), 0);
-        let first = self.link.first_pack_id();
-        for source in sources {
-            let bytes = total_bytes(&source.1);
-            match groups.last_mut() {
-                Some((_, group)) if bytes <= room => group.push(source),
-                _ => {
-                    groups.push((first.plus(groups.len() as u64), vec![source]));
-                    room = pack_bytes;
-                }
-            }
-            room = room.saturating_sub(bytes);
-        }
-        let (link, volume) = (self.link, self.volume.id());
-        let copies = link.each(&groups, 1, |(id, group)| {
-            let mut parts = std::collections::BTreeMap::<Address, Vec<u8>>::new();
-            for (pack, alive) in group {
-                let source = match link.download(volume, pack) {
-                    Err(Error::Damaged(what)) => {
-                        tracing::warn!(what, "gc leaves a damaged pack as it is");
-                        continue;
-                    }
-                    source => source?,
-                };
-                for (address, len) in split(alive, u32::MAX).into_iter().flatten() {
-                    let bytes = parts.entry(address).or_insert(vec![0; len as usize]);
-                    source.container.read(address, bytes)?;
-                }
-            }
-            if parts.is_empty() {
-                return Ok(None);
-            }
-            let lengths = parts.iter().map(|(at, bytes)| (*at, crate::codec::len32(bytes.len())));
-            let read = |address, out: &mut [u8]| {
-                out.copy_from_slice(&parts[&address]);
-                Ok(())
-            };
-            link.upload(volume, *id, &lengths.collect::<Vec<_>>(), read).map(Some)
-        })?;
-        Ok(copies.into_iter().flatten().collect())
     }
 
     /// Gives up the condemned packs, but for those that a tree of this host needs.
@@ -218,27 +150,16 @@ impl Session<'_> {
 
     pub fn delete_abandoned(&mut self) -> Result<()> {
         let ids: Vec<PackId> = self.state().abandoned().map(|pack| pack.id).collect();
-        self.link
-            .delete(&ids.iter().map(|id| pack_key(self.volume.id(), *id)).collect::<Vec<_>>())?;
+        self.delete_packs(ids.iter().copied())?;
         self.commit(|state| {
             let listed = ids.iter().filter(|id| state.packs.contains_key(id));
             Ok(listed.copied().map(Change::Unpack).collect())
         })
     }
-}
 
-/// A byte that several packs hold counts for the newest of them.
-fn newest_first(state: &State) -> Vec<&Arc<Pack>> {
-    let mut packs: Vec<_> = state.live_packs().collect();
-    packs.sort_by_key(|pack| std::cmp::Reverse(pack.added));
-    packs
-}
-
-/// Takes out of `live` what is in `held`.
-fn take(live: &mut Live, held: &Live) -> Live {
-    let taken = intersect(live, held);
-    subtract(live, &taken);
-    taken
+    fn delete_packs(&self, ids: impl Iterator<Item = PackId>) -> Result<()> {
+        self.link.delete(&ids.map(|id| pack_key(self.volume.id(), id)).collect::<Vec<_>>())
+    }
 }
 
 fn with_verdict(pack: &Pack, condemned: Option<u64>) -> Change {

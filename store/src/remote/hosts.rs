@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::chain::Chain;
 use super::session::Session;
-use super::state::{Change, Published, State};
+use super::state::{Change, Published, State, total_size};
 use super::{HostId, Remote};
 use crate::{Error, Ref, RefInfo, RefKind, Result, Snapshot, Timestamp, Volume, VolumeId};
 
@@ -95,7 +95,7 @@ impl Remote<'_> {
                 });
                 host.last_published = host.last_published.max(member.stamp.time);
                 host.refs += state.named_refs().filter(|own| own.host == *id).count() as u64;
-                host.withheld_bytes += super::collect::size_of(state.unacknowledged(*id));
+                host.withheld_bytes += total_size(state.unacknowledged(*id));
             }
         }
         Ok(hosts.into_values().collect())

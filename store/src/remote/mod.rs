@@ -16,6 +16,8 @@ mod bucket;
 mod cache;
 mod chain;
 mod collect;
+mod compact;
+mod durability;
 mod evict;
 mod follow;
 mod hosts;

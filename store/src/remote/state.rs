@@ -168,6 +168,13 @@ impl State {
         self.packs.values().filter(|pack| pack.condemned.is_none())
     }
 
+    /// In gc, a byte that several packs hold counts for the first of these.
+    pub fn live_packs_newest_first(&self) -> Vec<&Arc<Pack>> {
+        let mut packs: Vec<_> = self.live_packs().collect();
+        packs.sort_by_key(|pack| std::cmp::Reverse(pack.added));
+        packs
+    }
+
     /// The condemned packs that `host` may still need.
     pub fn unacknowledged(&self, host: HostId) -> impl Iterator<Item = &Arc<Pack>> {
         let acknowledged = self.members.get(&host).map_or(0, |member| member.acknowledged);
@@ -187,4 +194,9 @@ impl State {
             None => host.to_string(),
         }
     }
+}
+
+/// What some packs take in the bucket.
+pub(super) fn total_size<'a>(packs: impl IntoIterator<Item = &'a Arc<Pack>>) -> u64 {
+    packs.into_iter().map(|pack| u64::from(pack.size)).sum()
 }

@@ -1,18 +1,16 @@
-//! How far a volume and its refs are published, and whether a sync waits for that.
+//! How far a volume and its refs are published.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 
 use super::HostId;
-use super::collect::size_of;
+use super::state::total_size;
 use crate::refs::SCRATCH;
 use crate::{Ref, RefKind, Result, Timestamp, Volume};
 
-const DURABILITY_PROPERTY: &str = "durability";
 const MAX_NOTICES: usize = 20;
 
 /// What sessions tell those who must not wait for them.
@@ -137,32 +135,12 @@ impl Volume {
         Publication {
             lag: is_behind.then(|| self.now().since(*progress.complete_at.lock())),
             manifest: state.number,
-            stored_bytes: size_of(state.packs.values()),
+            stored_bytes: total_size(state.packs.values()),
             unpublished_refs,
             upload_bytes: progress.upload_bytes.load(Ordering::Relaxed),
             sent_bytes: progress.sent_bytes.load(Ordering::Relaxed),
             problem: progress.problem.lock().clone(),
             notices: progress.notices.lock().iter().cloned().collect(),
         }
-    }
-
-    /// Whether each sync by a user waits for the bucket.
-    pub fn waits_for_remote(&self) -> bool {
-        self.shared.link.get().is_some() && self.property(DURABILITY_PROPERTY).is_some()
-    }
-
-    /// Sets that, durably, for this host.
-    pub fn set_waits_for_remote(&self, waits: bool) -> Result<()> {
-        if waits {
-            self.nodes.log.mirror.link()?;
-        }
-        self.set_property(DURABILITY_PROPERTY, waits.then(|| b"remote".into()))
-    }
-
-    /// Makes every earlier change as durable as the volume asks. It must not be called with a lock
-    /// of a ref.
-    pub fn sync_as_asked(self: &Arc<Self>) -> Result<()> {
-        self.sync()?;
-        if self.waits_for_remote() { self.publish() } else { Ok(()) }
     }
 }
