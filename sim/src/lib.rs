@@ -12,6 +12,7 @@ mod machine;
 mod model;
 mod observe;
 mod op;
+mod outcome;
 mod perform;
 mod promote;
 mod run;
@@ -19,4 +20,5 @@ mod workload;
 
 pub use disk::{Fault, SimDisk};
 pub use machine::Machine;
-pub use run::{Failure, Tally, run};
+pub use outcome::{Failure, Tally};
+pub use run::run;

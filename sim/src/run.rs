@@ -14,7 +14,7 @@ use crate::model::{History, Ref, State};
 use crate::op::{Change, Op};
 use crate::perform::Process;
 use crate::workload::Workload;
-use crate::{Fault, Machine, observe};
+use crate::{Failure, Fault, Machine, Tally, observe};
 
 /// Most operations go to the first.
 pub(crate) const VOLUMES: [&str; 2] = ["app", "side"];
@@ -23,48 +23,6 @@ const TWO_DAYS: Duration = Duration::from_secs(2 * 24 * 60 * 60);
 
 /// `Err` says which promise was broken.
 pub(crate) type Checked<T = ()> = Result<T, String>;
-
-/// How often each thing happened.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Tally(BTreeMap<String, u64>);
-
-impl Tally {
-    /// The count of one thing, such as `crashes`.
-    pub fn get(&self, what: &str) -> u64 {
-        self.0.get(what).copied().unwrap_or(0)
-    }
-
-    pub(crate) fn add(&mut self, what: &str, count: u64) {
-        *self.0.entry(what.into()).or_default() += count;
-    }
-
-    /// Adds the counts of another run.
-    pub fn absorb(&mut self, other: &Self) {
-        other.0.iter().for_each(|(what, count)| self.add(what, *count));
-    }
-}
-
-impl fmt::Display for Tally {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        self.0.iter().try_for_each(|(what, count)| writeln!(f, "{count:>10}  {what}"))
-    }
-}
-
-/// A broken promise.
-#[derive(Debug)]
-pub struct Failure {
-    pub(crate) seed: u64,
-    pub(crate) why: String,
-    /// The command that replays it.
-    pub(crate) command: &'static str,
-}
-
-impl fmt::Display for Failure {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let Self { seed, why, command } = self;
-        write!(f, "seed {seed}: {why}\nreplay it with `cargo run -p ramet-sim -- {command} {seed}`")
-    }
-}
 
 type Trace<'a> = Option<&'a mut dyn FnMut(fmt::Arguments)>;
 
