@@ -48,13 +48,14 @@ fn mutate(bytes: &mut Vec<u8>, rng: &mut Rng) {
 
 #[test]
 fn damaged_input_causes_no_panic_and_no_huge_allocation() {
-    let formats: [(&str, Format); 6] = [
+    let formats: [(&str, Format); 7] = [
         ("record", fuzz::RECORD),
         ("group", fuzz::GROUP),
         ("node", fuzz::NODE),
         ("anchor", fuzz::ANCHOR),
         ("container", fuzz::CONTAINER),
         ("inode", ramet_fs::fuzz::INODE),
+        ("manifest", fuzz::MANIFEST),
     ];
     let mut rng = Rng::with_seed(1);
     for (name, format) in formats {

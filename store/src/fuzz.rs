@@ -15,6 +15,7 @@ use crate::log::container::{Codec, Container, Packer, Sink, TRAILER_BYTES};
 use crate::log::group::{HEADER_BYTES, Header, OpenGroup, header_checksum};
 use crate::record::{Edit, Record};
 use crate::refs::{RefChange, Table};
+pub use crate::remote::fuzz::MANIFEST;
 use crate::tree::{EXTENT_TAG, Node};
 use crate::{Error, Extent, RefId, RefInfo, RefKind, Result, Timestamp};
 
@@ -40,7 +41,7 @@ impl Format {
     }
 }
 
-const AT: Address = Address { segment: SegmentId { number: 1, writer: 2 }, offset: BLOCK };
+pub(crate) const AT: Address = Address { segment: SegmentId { number: 1, writer: 2 }, offset: BLOCK };
 
 fn file_with(bytes: &[u8]) -> Result<Arc<File>> {
     let file = File::from(memfd_create("fuzz", MemfdFlags::CLOEXEC).map_err(std::io::Error::from)?);
@@ -48,7 +49,7 @@ fn file_with(bytes: &[u8]) -> Result<Arc<File>> {
     Ok(Arc::new(file))
 }
 
-fn reseal(sealed: &mut [u8]) {
+pub(crate) fn reseal(sealed: &mut [u8]) {
     if let Some((content, stated)) = sealed.split_last_chunk_mut() {
         *stated = digest(content);
     }

@@ -20,6 +20,7 @@ mod compact;
 mod durability;
 mod evict;
 mod follow;
+pub(crate) mod fuzz;
 mod hosts;
 mod link;
 mod manifest;
