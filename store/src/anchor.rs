@@ -119,7 +119,8 @@ impl AnchorFile {
     }
 
     fn rewrite_bad(&mut self, slots: &Slots) -> Result<usize> {
-        let bad: Vec<u64> = (0..).zip(slots).filter(|(_, slot)| slot.is_none()).map(|(index, _)| index).collect();
+        let bad: Vec<u64> =
+            (0..).zip(slots).filter(|(_, slot)| slot.is_none()).map(|(index, _)| index).collect();
         for index in &bad {
             // The sound slot must not be the one that is written over.
             if self.newest.generation % 2 == *index {

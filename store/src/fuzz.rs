@@ -41,7 +41,8 @@ impl Format {
     }
 }
 
-pub(crate) const AT: Address = Address { segment: SegmentId { number: 1, writer: 2 }, offset: BLOCK };
+pub(crate) const AT: Address =
+    Address { segment: SegmentId { number: 1, writer: 2 }, offset: BLOCK };
 
 fn file_with(bytes: &[u8]) -> Result<Arc<File>> {
     let file = File::from(memfd_create("fuzz", MemfdFlags::CLOEXEC).map_err(std::io::Error::from)?);

@@ -143,7 +143,9 @@ impl Store {
         let entries = self.disk().list(&self.shared.volumes_directory)?;
         for entry in &entries {
             let void = entry.strip_suffix(VOID_SUFFIX);
-            let Some((name, id)) = VolumeId::parse_with_name(void.unwrap_or(entry)) else { continue };
+            let Some((name, id)) = VolumeId::parse_with_name(void.unwrap_or(entry)) else {
+                continue;
+            };
             if void.is_some() {
                 self.remove_void(name, id)?;
             } else if is_unmarked(&entries, entry) {

@@ -188,8 +188,7 @@ impl Plan<'_> {
         if let [latest] = source.parents[..]
             && let Ok(latest) = self.info(latest)
         {
-            let is_own_base = latest.is_only_a_base()
-                && latest.origin == Some(source.id);
+            let is_own_base = latest.is_only_a_base() && latest.origin == Some(source.id);
             if is_own_base && self.same_tree(latest.id, source.id)? {
                 return Ok(latest.id);
             }

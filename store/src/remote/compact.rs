@@ -26,11 +26,17 @@ impl Session<'_> {
         let sources = self.worth_copying(state, live, pack_bytes)?;
         let first = link.first_pack_id();
         let groups: Vec<_> = (0..).zip(group(sources, pack_bytes)).collect();
-        let copies = link.each(&groups, 1, |(index, group)| copy(link, volume, group, first.plus(*index)))?;
+        let copies =
+            link.each(&groups, 1, |(index, group)| copy(link, volume, group, first.plus(*index)))?;
         Ok(copies.into_iter().flatten().collect())
     }
 
-    fn worth_copying<'a>(&self, state: &'a State, mut live: Live, pack_bytes: u64) -> Result<Vec<Source<'a>>> {
+    fn worth_copying<'a>(
+        &self,
+        state: &'a State,
+        mut live: Live,
+        pack_bytes: u64,
+    ) -> Result<Vec<Source<'a>>> {
         let (mut sources, mut small) = (Vec::new(), Vec::new());
         for pack in state.live_packs_newest_first() {
             let index = self.mirror.index(pack)?;

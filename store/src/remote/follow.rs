@@ -212,7 +212,8 @@ impl Session<'_> {
 /// Has a branch that is taken over follow the checkpoints which forks and promotes on other hosts
 /// took of it. Its `previous` host never heard of them.
 fn link_checkpoints(table: &Table, branch: &mut RefInfo, previous: Option<HostId>) {
-    let unlinked: Vec<_> = table.infos()
+    let unlinked: Vec<_> = table
+        .infos()
         .filter(|info| info.origin == Some(branch.id) && info.host != previous)
         .filter(|info| info.is_only_a_base())
         .collect();

@@ -39,7 +39,8 @@ pub const MANIFEST: Format = Format {
     parse: |input| {
         let (mut bytes, mut first) = (input.to_vec(), State::default());
         reseal(&mut bytes);
-        let state = State::decode(VOLUME, &bytes).or_else(|_| first.advance(VOLUME, &bytes).map(|_| first))?;
+        let state = State::decode(VOLUME, &bytes)
+            .or_else(|_| first.advance(VOLUME, &bytes).map(|_| first))?;
         // A host saves each state that it accepts, and must be able to open that again.
         assert!(State::decode(VOLUME, &state.encode(VOLUME)).is_ok());
         Ok(())

@@ -142,7 +142,12 @@ impl State {
     }
 
     /// Whether its live packs hold all of a range, by the indexes that `open` gives.
-    pub fn holds(&self, mut address: Address, len: u32, open: impl Fn(&Pack) -> Result<Arc<Index>>) -> Result<bool> {
+    pub fn holds(
+        &self,
+        mut address: Address,
+        len: u32,
+        open: impl Fn(&Pack) -> Result<Arc<Index>>,
+    ) -> Result<bool> {
         let end = address.plus(len);
         'runs: while address < end {
             for pack in self.packs_of(address.segment) {
