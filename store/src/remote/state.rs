@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
 use super::HostId;
-use super::pack::{Pack, PackId};
-use crate::address::SegmentId;
+use super::pack::{Index, Pack, PackId};
+use crate::address::{Address, SegmentId};
 use crate::tree::{StoredRoot, Tree};
-use crate::{RefId, RefInfo, RefKind, Timestamp};
+use crate::{RefId, RefInfo, RefKind, Result, Timestamp};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Header {
@@ -141,6 +141,29 @@ impl State {
         index.get(&segment).map_or(&[], Vec::as_slice)
     }
 
+    /// Whether its live packs hold all of a range, by the indexes that `open` gives.
+    pub fn holds(
+        &self,
+        mut address: Address,
+        len: u32,
+        open: impl Fn(&Pack) -> Result<Arc<Index>>,
+    ) -> Result<bool> {
+        let end = address.plus(len);
+        'runs: while address < end {
+            for pack in self.packs_of(address.segment) {
+                if pack.condemned.is_none()
+                    && pack.spans(address)
+                    && let Some(run) = open(pack)?.run_at(address)
+                {
+                    address = address.plus(run);
+                    continue 'runs;
+                }
+            }
+            return Ok(false);
+        }
+        Ok(true)
+    }
+
     /// The branches and checkpoints, without the hosts' scratch trees.
     pub fn named_refs(&self) -> impl Iterator<Item = &Arc<Published>> {
         self.refs.values().filter(|published| published.info.kind != RefKind::Hidden)
@@ -148,6 +171,13 @@ impl State {
 
     pub fn live_packs(&self) -> impl Iterator<Item = &Arc<Pack>> {
         self.packs.values().filter(|pack| pack.condemned.is_none())
+    }
+
+    /// In gc, a byte that several packs hold counts for the first of these.
+    pub fn live_packs_newest_first(&self) -> Vec<&Arc<Pack>> {
+        let mut packs: Vec<_> = self.live_packs().collect();
+        packs.sort_by_key(|pack| std::cmp::Reverse(pack.added));
+        packs
     }
 
     /// The condemned packs that `host` may still need.
@@ -169,4 +199,9 @@ impl State {
             None => host.to_string(),
         }
     }
+}
+
+/// What some packs take in the bucket.
+pub(super) fn total_size<'a>(packs: impl IntoIterator<Item = &'a Arc<Pack>>) -> u64 {
+    packs.into_iter().map(|pack| u64::from(pack.size)).sum()
 }
