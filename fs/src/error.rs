@@ -97,6 +97,12 @@ impl Error {
     }
 }
 
+impl From<Error> for std::io::Error {
+    fn from(error: Error) -> Self {
+        Self::other(error)
+    }
+}
+
 fn store_errno(error: &StoreError) -> i32 {
     match error {
         StoreError::NoVolume(_) | StoreError::NoRef { .. } => libc::ENOENT,

@@ -11,16 +11,10 @@ use tar::{Builder, EntryType, GnuExtSparseHeader, GnuSparseHeader, Header};
 use crate::diff::Node;
 use crate::diff::compare::Item;
 use crate::tree::distance;
-use crate::{Error, Ino, Kind, Result, Tree, path};
+use crate::{Ino, Kind, Result, Timestamp, Tree, path};
 
 /// Tar keeps holes in blocks of this size.
 const TAR_BLOCK: u64 = 512;
-
-impl From<Error> for io::Error {
-    fn from(error: Error) -> Self {
-        Self::other(error)
-    }
-}
 
 /// Reads some ranges of a file, one after another.
 struct RangeReader {
@@ -101,24 +95,12 @@ fn add(
     first_name: Option<&Vec<u8>>,
 ) -> io::Result<()> {
     let name = OsStr::from_bytes(name);
-    let mut header = Header::new_gnu();
-    header.set_mode(inode.mode.into());
-    header.set_mtime(inode.mtime.seconds.try_into().unwrap_or(0));
-    header.set_uid(0);
-    header.set_gid(0);
-    header.set_size(0);
-    header.set_entry_type(match inode.kind {
-        Kind::Socket => return Ok(()),
-        _ if first_name.is_some() => EntryType::Link,
-        Kind::File => EntryType::Regular,
-        Kind::Directory => EntryType::Directory,
-        Kind::Symlink => EntryType::Symlink,
-        Kind::Fifo => EntryType::Fifo,
-        Kind::CharDevice => EntryType::Char,
-        Kind::BlockDevice => EntryType::Block,
-    });
+    let Some(mut header) = empty_header(inode.kind, inode.mode, inode.mtime) else { return Ok(()) };
     match (first_name, inode.kind) {
-        (Some(first), _) => archive.append_link(&mut header, name, OsStr::from_bytes(first)),
+        (Some(first), _) => {
+            header.set_entry_type(EntryType::Link);
+            archive.append_link(&mut header, name, OsStr::from_bytes(first))
+        }
         (_, Kind::Symlink) => append_symlink(archive, &mut header, name, &tree.read_link(*ino)?),
         (_, Kind::File) => {
             let runs = tree.data_runs(*ino)?;
@@ -138,6 +120,26 @@ fn add(
             archive.append_data(&mut header, name, io::empty())
         }
     }
+}
+
+/// The header of a member that has no data yet and belongs to root. Tar has none for a socket.
+pub(crate) fn empty_header(kind: Kind, mode: u16, mtime: Timestamp) -> Option<Header> {
+    let mut header = Header::new_gnu();
+    header.set_entry_type(match kind {
+        Kind::Socket => return None,
+        Kind::File => EntryType::Regular,
+        Kind::Directory => EntryType::Directory,
+        Kind::Symlink => EntryType::Symlink,
+        Kind::Fifo => EntryType::Fifo,
+        Kind::CharDevice => EntryType::Char,
+        Kind::BlockDevice => EntryType::Block,
+    });
+    header.set_mode(mode.into());
+    header.set_mtime(mtime.seconds.try_into().unwrap_or(0));
+    header.set_uid(0);
+    header.set_gid(0);
+    header.set_size(0);
+    Some(header)
 }
 
 pub(crate) fn append_symlink(

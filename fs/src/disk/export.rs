@@ -4,10 +4,10 @@ use std::ffi::OsStr;
 use std::io::{self, Read, Write};
 use std::os::unix::ffi::OsStrExt;
 
-use tar::{Builder, EntryType, Header};
+use tar::Builder;
 
 use super::{RootDisk, RootEntry};
-use crate::export::append_symlink;
+use crate::export::{append_symlink, empty_header};
 use crate::{Kind, path};
 
 impl RootDisk {
@@ -32,26 +32,15 @@ impl RootDisk {
         entry: &RootEntry,
     ) -> io::Result<()> {
         let name = OsStr::from_bytes(name);
-        let mut header = Header::new_gnu();
-        header.set_mode(entry.mode.into());
-        header.set_mtime(entry.mtime.seconds.try_into().unwrap_or(0));
-        header.set_uid(0);
-        header.set_gid(0);
-        header.set_size(if entry.kind == Kind::File { entry.size } else { 0 });
+        let Some(mut header) = empty_header(entry.kind, entry.mode, entry.mtime) else {
+            return Ok(());
+        };
         header.set_device_major(0)?;
         header.set_device_minor(0)?;
-        header.set_entry_type(match entry.kind {
-            Kind::Socket => return Ok(()),
-            Kind::File => EntryType::Regular,
-            Kind::Directory => EntryType::Directory,
-            Kind::Symlink => EntryType::Symlink,
-            Kind::Fifo => EntryType::Fifo,
-            Kind::CharDevice => EntryType::Char,
-            Kind::BlockDevice => EntryType::Block,
-        });
         match entry.kind {
             // Whatever a damaged disk gives, it must not run into the next header.
             Kind::File => {
+                header.set_size(entry.size);
                 let content = self.reader(path, 0)?.chain(CutShort).take(entry.size);
                 archive.append_data(&mut header, name, content)
             }

@@ -34,12 +34,10 @@ pub fn send_file(mut file: &File, out: &mut dyn Write) -> io::Result<()> {
 
 /// Sends a file of a tree.
 pub fn send(tree: &Tree, ino: Ino, out: &mut dyn Write) -> io::Result<()> {
-    let size = tree.inode(ino).map_err(io::Error::other)?.size;
+    let size = tree.inode(ino)?.size;
     for data in tree.data_ranges(ino, 0) {
-        let data = data.map_err(io::Error::other)?;
-        let read = |offset, buffer: &mut [u8]| {
-            tree.read_into(ino, offset, buffer).map(drop).map_err(io::Error::other)
-        };
+        let data = data?;
+        let read = |offset, buffer: &mut [u8]| Ok(tree.read_into(ino, offset, buffer).map(drop)?);
         send_range(data.start..data.end.min(size), out, read)?;
     }
     record(out, size, &[])
