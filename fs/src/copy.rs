@@ -173,9 +173,10 @@ impl Copier<'_> {
     fn copy_all(&mut self, places: &[Place<2>]) -> Result<()> {
         let path = self.copied.path.clone();
         let (above, top_name) = path::split(&path);
+        let new_folder = NewInode::directory(0o755);
         let mut top_directory = Ino::ROOT;
         for name in path::names(above) {
-            top_directory = folder(self.batch.edit()?, top_directory, name)?.0;
+            top_directory = self.batch.edit()?.ensure_directory(top_directory, name, new_folder)?;
         }
         // The copy of each folder.
         let mut inos = vec![Ino::ROOT; places.len()];
@@ -189,8 +190,9 @@ impl Copier<'_> {
                 self.copy_file(item, place.nodes[TARGET], directory, name)?;
             } else if !name.is_empty() {
                 let edit = self.batch.edit()?;
-                let (ino, is_new) = folder(edit, directory, name)?;
-                if is_new || index > 0 {
+                let ino = edit.ensure_directory(directory, name, new_folder)?;
+                // The folder that the user named keeps its own attributes.
+                if index > 0 || place.nodes[TARGET].is_none() {
                     edit.copy_attributes(&item, ino)?;
                     bucket::carry_metadata(edit, &item, ino)?;
                 }
@@ -273,16 +275,6 @@ impl Copier<'_> {
             self.files.copy_range(item.tree, item.ino, start, staged.ino(), start, len)?;
         }
         Ok(staged)
-    }
-}
-
-/// The folder of this name, and whether it had to be made.
-fn folder(edit: &mut Edit, directory: Ino, name: &[u8]) -> Result<(Ino, bool)> {
-    let found = edit.tree().lookup(directory, name)?;
-    match found {
-        None => Ok((edit.create(directory, name, NewInode::directory(0o755))?.0, true)),
-        Some(entry) if entry.kind == Kind::Directory => Ok((entry.ino, false)),
-        Some(_) => Err(Error::NotDirectory),
     }
 }
 

@@ -199,6 +199,11 @@ impl NewInode {
     pub fn directory(mode: u16) -> Self {
         Self { kind: Kind::Directory, ..Self::file(mode) }
     }
+
+    /// A directory that exists only because an object's key passes through it.
+    pub(crate) fn implicit_directory() -> Self {
+        Self { implicit: true, ..Self::directory(0o755) }
+    }
 }
 
 /// The attributes to change; see [`Inode`] for the fields.

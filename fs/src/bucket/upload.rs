@@ -123,11 +123,9 @@ impl Uploads {
         let record =
             Metadata { etag: key, upload: id.to_owned(), headers, checksum, parts: Vec::new() };
         self.scratch.edit(|edit| {
-            let top = ensure_directory(edit, Ino::ROOT, TOP)?;
-            let home =
-                ensure_directory(edit, top, &self.bucket.files().reference().id().to_string())?;
-            let (directory, _) =
-                edit.create(home, id.as_bytes(), NewInode::directory(DIRECTORY_MODE))?;
+            let new = NewInode::directory(DIRECTORY_MODE);
+            let home = edit.ensure_path(self.home_path().as_bytes(), new)?;
+            let (directory, _) = edit.create(home, id.as_bytes(), new)?;
             describe(edit, directory, &record, &[])
         })?;
         Ok(self.scratch.sync()?)
@@ -266,12 +264,13 @@ impl Uploads {
         }
     }
 
+    fn home_path(&self) -> String {
+        format!("{TOP}/{}", self.bucket.files().reference().id())
+    }
+
     /// The directory of this bucket's uploads.
     fn home(&self, tree: &Tree) -> Result<Option<Ino>> {
-        match tree.resolve(
-            Ino::ROOT,
-            format!("{TOP}/{}", self.bucket.files().reference().id()).as_bytes(),
-        ) {
+        match tree.resolve(Ino::ROOT, self.home_path().as_bytes()) {
             Err(crate::Error::NotFound) => Ok(None),
             found => Ok(Some(found?)),
         }
@@ -288,14 +287,6 @@ impl Uploads {
 /// Padded, so that names sort as numbers do.
 fn part_name(number: u16) -> String {
     format!("{number:05}")
-}
-
-fn ensure_directory(edit: &mut Edit, parent: Ino, name: &str) -> Result<Ino> {
-    let existing = edit.tree().lookup(parent, name.as_bytes())?;
-    match existing {
-        Some(entry) => Ok(entry.ino),
-        None => Ok(edit.create(parent, name.as_bytes(), NewInode::directory(DIRECTORY_MODE))?.0),
-    }
 }
 
 /// Removes an upload's directory, in as many edits as its parts need.

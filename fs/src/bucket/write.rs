@@ -241,19 +241,14 @@ fn place(
     let last = key.names.len() - 1;
     let mut parent = trail.parent();
     for name in &key.names[trail.directories.len() - 1..last] {
-        let implicit = NewInode { implicit: true, ..NewInode::directory(DIRECTORY_MODE) };
-        (parent, _) = edit.create(parent, name.as_bytes(), implicit)?;
+        (parent, _) = edit.create(parent, name.as_bytes(), NewInode::implicit_directory())?;
     }
     let name = key.names[last];
     match trail.entry {
-        entry if key.is_directory => {
+        _ if key.is_directory => {
             let body = content.marker_body(&edit.tree())?;
-            let ino = match entry {
-                Some(entry) => entry.ino,
-                None => {
-                    edit.create(parent, name.as_bytes(), NewInode::directory(DIRECTORY_MODE))?.0
-                }
-            };
+            let new = NewInode::directory(DIRECTORY_MODE);
+            let ino = edit.ensure_directory(parent, name.as_bytes(), new)?;
             describe(edit, ino, metadata, &body)?;
         }
         Some(entry) if entry.kind == Kind::File => {

@@ -5,7 +5,7 @@ use ramet_store::codec::Writer;
 use super::Edit;
 use crate::keys::{Key, Part};
 use crate::view::Change;
-use crate::{Entry, Error, Ino, Inode, Kind, MAX_DEPTH, MAX_LINK_BYTES, NewInode, Result};
+use crate::{Entry, Error, Ino, Inode, Kind, MAX_DEPTH, MAX_LINK_BYTES, NewInode, Result, path};
 
 const SETGID: u16 = 0o2000;
 
@@ -27,6 +27,21 @@ impl Edit<'_> {
             return Err(Error::Invalid("a symbolic link needs a target"));
         }
         self.create_named(directory, name, &new, 0)
+    }
+
+    /// The directory of this name, which is made as `new` if the name is free.
+    pub(crate) fn ensure_directory(&mut self, parent: Ino, name: &[u8], new: NewInode) -> Result<Ino> {
+        let found = self.tree().lookup(parent, name)?;
+        match found {
+            None => Ok(self.create(parent, name, new)?.0),
+            Some(entry) if entry.kind == Kind::Directory => Ok(entry.ino),
+            Some(_) => Err(Error::NotDirectory),
+        }
+    }
+
+    /// As [`Self::ensure_directory`], for each name of a path from the root.
+    pub(crate) fn ensure_path(&mut self, path: &[u8], new: NewInode) -> Result<Ino> {
+        path::names(path).try_fold(Ino::ROOT, |parent, name| self.ensure_directory(parent, name, new))
     }
 
     /// Makes a symbolic link; `new` gives its owner.

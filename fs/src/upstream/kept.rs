@@ -77,11 +77,7 @@ impl Workspaces {
             copy.append(&bucket.get(object, range)?.ok_or_else(|| object.changed())?)?;
         }
         scratch.edit(|edit| {
-            let found = edit.tree().lookup(Ino::ROOT, FOLDER)?;
-            let folder = match found {
-                Some(folder) => folder.ino,
-                None => edit.create(Ino::ROOT, FOLDER, NewInode::directory(0o700))?.0,
-            };
+            let folder = edit.ensure_directory(Ino::ROOT, FOLDER, NewInode::directory(0o700))?;
             edit.replace(copy.ino(), folder, &name(object.id())).map(drop)
         })
     }

@@ -119,7 +119,7 @@ impl Puller<'_> {
         let folder = key.trim_end_matches('/');
         let before = edit.tree().local(folder)?;
         if new.is_some() {
-            let ino = make_folders(edit, folder.as_bytes())?;
+            let ino = edit.ensure_path(folder.as_bytes(), NewInode::implicit_directory())?;
             edit.set(ino, &SetInode { implicit: Some(false), ..SetInode::default() })?;
         } else {
             self.prune(edit, folder)?;
@@ -134,7 +134,7 @@ impl Puller<'_> {
     /// Makes the path what the bucket has, and returns the version of its file.
     fn take(&mut self, edit: &mut Edit, step: &Step) -> Result<Option<Version>> {
         let (folder, name) = path::split(step.key.as_bytes());
-        let directory = make_folders(edit, folder)?;
+        let directory = edit.ensure_path(folder, NewInode::implicit_directory())?;
         let old = edit.tree().lookup(directory, name)?;
         let mut mode = 0o644;
         if let Some(old) = &old {
@@ -179,20 +179,6 @@ impl Puller<'_> {
 
 fn parent(key: &str) -> &str {
     key.rsplit_once('/').map_or("", |(folder, _)| folder)
-}
-
-fn make_folders(edit: &mut Edit, folder: &[u8]) -> Result<Ino> {
-    path::names(folder).try_fold(Ino::ROOT, |directory, name| {
-        let found = edit.tree().lookup(directory, name)?;
-        match found {
-            Some(entry) if entry.kind == Kind::Directory => Ok(entry.ino),
-            Some(_) => Err(Error::NotDirectory),
-            None => {
-                let new = NewInode { implicit: true, ..NewInode::directory(0o755) };
-                Ok(edit.create(directory, name, new)?.0)
-            }
-        }
-    })
 }
 
 impl Files {
