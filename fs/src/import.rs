@@ -14,7 +14,7 @@ use std::io::{self, Read};
 use ramet_store::Timestamp;
 
 use self::members::{Content, Member, Members};
-use crate::{Edit, Files, Ino, Kind, NewInode, SetInode};
+use crate::{Edit, Files, Ino, Kind, NewInode, SetInode, path};
 
 const CHUNK_BYTES: u64 = 1 << 20;
 
@@ -297,15 +297,7 @@ impl<'a> Unpacker<'a> {
             (Content::Directory, _) => {
                 edit.create(parent, name, NewInode::directory(member.mode))?.0
             }
-            (Content::Symlink(target), _) => {
-                edit.symlink(
-                    parent,
-                    name,
-                    target,
-                    NewInode { kind: Kind::Symlink, mode: 0o777, ..file },
-                )?
-                .0
-            }
+            (Content::Symlink(target), _) => edit.symlink(parent, name, target, file)?.0,
             (&Content::Special(kind, device), _) => {
                 edit.create(parent, name, NewInode { kind, device, ..file })?.0
             }
@@ -329,8 +321,7 @@ impl<'a> Unpacker<'a> {
 
 /// The names in `path`, which `member` gave. A leading `/` means the top of the archive.
 fn components<'a>(path: &'a [u8], member: &[u8]) -> Result<Vec<&'a [u8]>, Error> {
-    let names: Vec<_> =
-        path.split(|&byte| byte == b'/').filter(|name| !matches!(name, [] | [b'.'])).collect();
+    let names: Vec<_> = path::names(path).collect();
     if names.contains(&&b".."[..]) {
         Err(Error::member(member, "climbs out with `..`"))
     } else {

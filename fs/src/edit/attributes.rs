@@ -69,10 +69,6 @@ impl Edit<'_> {
     /// Stores or clears what the bucket view keeps with an inode. No mount sees it.
     pub fn set_object_metadata(&mut self, ino: Ino, metadata: Option<&[u8]>) -> Result<()> {
         self.tree().inode(ino)?;
-        let key = Key::new(ino, Part::Object);
-        Ok(match metadata {
-            Some(bytes) => self.transaction.put(&key, bytes),
-            None => self.transaction.delete(&key),
-        }?)
+        self.set_value(&Key::new(ino, Part::Object), metadata)
     }
 }

@@ -56,7 +56,7 @@ impl<'a> Edit<'a> {
         self.transaction.is_large()
     }
 
-    /// Sets or removes a key that is about no file.
+    /// Sets or removes a key that no view caches.
     pub(crate) fn set_value(&mut self, key: &Key, value: Option<&[u8]>) -> Result<()> {
         Ok(match value {
             Some(bytes) => self.transaction.put(key, bytes),

@@ -5,7 +5,7 @@ use ramet_store::codec::Writer;
 use super::Edit;
 use crate::keys::{Key, Part};
 use crate::view::Change;
-use crate::{Entry, Error, Ino, Inode, Kind, MAX_DEPTH, MAX_LINK_BYTES, NewInode, Result, path};
+use crate::{Entry, Error, Ino, Inode, Kind, MAX_DEPTH, MAX_LINK_BYTES, NewInode, Result, SAVED_STATE, path};
 
 const SETGID: u16 = 0o2000;
 
@@ -130,6 +130,14 @@ impl Edit<'_> {
     /// Removes a name of anything but a directory.
     pub fn unlink(&mut self, directory: Ino, name: &[u8]) -> Result<()> {
         self.remove(directory, name, false)
+    }
+
+    /// Has the machine boot cold. Saved memory fits only the very tree that it was saved with.
+    pub(crate) fn discard_saved_state(&mut self) -> Result<()> {
+        SAVED_STATE.iter().try_for_each(|name| match self.unlink(Ino::MACHINE, name) {
+            Err(Error::NotFound) => Ok(()),
+            unlinked => unlinked,
+        })
     }
 
     /// Removes an empty directory.

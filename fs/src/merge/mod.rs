@@ -11,7 +11,7 @@ use ramet_store::{Draft, Error as StoreError, Promotion, Ref, RefInfo, RefLock};
 
 use self::decide::Decisions;
 use crate::diff::{Diff, Selection, files_differ, machine_differs};
-use crate::{Error, Files, Ino, Result, SAVED_STATE, Tree, Workspaces, upstream};
+use crate::{Error, Files, Ino, Result, Tree, Workspaces, upstream};
 
 /// One of the two refs of a promote.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -135,19 +135,12 @@ impl<'a> Merge<'a> {
     }
 
     /// The last step of a merge: `draft` has its files by now, and gets its machine, as one unit.
-    ///
-    /// Saved memory fits only the very tree that it was saved with, so the result of a merge has none.
     fn apply_machine(&self, draft: &Files) -> Result<()> {
         if self.changes_nothing() {
             return Ok(());
         }
         self.machine.as_ref().map_or(Ok(()), |machine| machine.apply(draft))?;
-        draft.edit(|edit| {
-            SAVED_STATE.iter().try_for_each(|name| match edit.unlink(Ino::MACHINE, name) {
-                Err(Error::NotFound) => Ok(()),
-                unlinked => unlinked,
-            })
-        })
+        draft.edit(|edit| edit.discard_saved_state())
     }
 
     fn report_conflicts(&self, how: &Promote, promoted: &mut Promoted) {

@@ -8,7 +8,7 @@ use super::seen::{Local, Seen};
 use super::{Action, Clash, Exchanged, Listed, Listing, Upstream, require_url};
 use crate::edit::Batch;
 use crate::{
-    Edit, Error, Files, Ino, Kind, NewInode, Result, SAVED_STATE, SetInode, Tree, Version,
+    Edit, Error, Files, Ino, Kind, NewInode, Result, SetInode, Tree, Version,
     Workspaces, path,
 };
 
@@ -229,12 +229,8 @@ impl Workspaces {
         if how.dry_run || !done.conflicts.is_empty() {
             return Ok(done);
         }
-        // As after a merge: saved memory fits only the tree that it was saved with.
-        for name in SAVED_STATE.iter().filter(|_| !done.changes.is_empty()) {
-            match files.edit(|edit| edit.unlink(Ino::MACHINE, name)) {
-                Err(Error::NotFound) => {}
-                unlinked => unlinked?,
-            }
+        if !done.changes.is_empty() {
+            files.edit(|edit| edit.discard_saved_state())?;
         }
         let undo = branch
             .replace_locked_tree(lock, "pull into", |lock| Ok(lock.take(&draft, "its pull")?));
