@@ -1,7 +1,7 @@
-//! The requests that change or search what a file holds, and its attributes.
+//! The requests about what a file holds, its attributes, and the space that is left for it.
 
 use fuser::{FileAttr, WriteFlags};
-use ramet_store::Intent;
+use ramet_store::{Intent, Space};
 
 use super::adapter::Adapter;
 use crate::view::{NodeId, Notice};
@@ -44,6 +44,24 @@ impl Adapter {
         self.view.notices.push(mode_changed.then_some(Notice::Attributes(id)));
         // No fsync follows a write that goes around the kernel's cache. `O_SYNC` has this bit too.
         if open_flags & libc::O_DSYNC != 0 { self.sync(id) } else { Ok(()) }
+    }
+
+    pub fn attributes(&self, id: NodeId) -> Result<FileAttr> {
+        if self.view.is_listing(id) {
+            return Ok(self.identity.listing(id));
+        }
+        self.inspect(id, |tree, ino| {
+            Ok(self.identity.attributes(id, &tree.find_inode(ino)?.ok_or(Error::Stale)?))
+        })
+    }
+
+    pub fn space(&self, id: NodeId) -> Result<Space> {
+        let store = self.workspaces.store();
+        Ok(match (self.view.is_listing(id), self.view.volume_of(id)) {
+            (false, _) => self.view.node(id)?.files.volume().space(),
+            (true, Some(volume)) => store.volume_by_id(volume)?.space(),
+            (true, None) => store.space(),
+        }?)
     }
 
     pub fn set_attributes(

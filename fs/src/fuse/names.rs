@@ -1,11 +1,11 @@
 //! The requests that find, list, make and remove names.
 
 use fuser::{FileAttr, RenameFlags};
-use ramet_store::{Intent, Space};
+use ramet_store::Intent;
 
 use super::adapter::Adapter;
 use crate::view::{Found, Node, NodeId};
-use crate::{Edit, Error, Ino, Inode, NewInode, Rename, Result, Tree};
+use crate::{Edit, Error, Ino, Inode, NewInode, Rename, Result};
 
 /// Takes an entry of a listing (node, cookie, name, attributes), unless the reply is full.
 pub(super) type Add<'a> = &'a mut dyn FnMut(NodeId, u64, &[u8], &FileAttr) -> bool;
@@ -187,23 +187,5 @@ impl Adapter {
             return Err(Error::CrossRef);
         }
         second.check().map(|()| second.ino)
-    }
-
-    pub fn attributes(&self, id: NodeId) -> Result<FileAttr> {
-        if self.view.is_listing(id) {
-            return Ok(self.identity.listing(id));
-        }
-        self.inspect(id, |tree: &Tree, ino| {
-            Ok(self.identity.attributes(id, &tree.find_inode(ino)?.ok_or(Error::Stale)?))
-        })
-    }
-
-    pub fn space(&self, id: NodeId) -> Result<Space> {
-        let store = self.workspaces.store();
-        Ok(match (self.view.is_listing(id), self.view.volume_of(id)) {
-            (false, _) => self.view.node(id)?.files.volume().space(),
-            (true, Some(volume)) => store.volume_by_id(volume)?.space(),
-            (true, None) => store.space(),
-        }?)
     }
 }
