@@ -36,21 +36,23 @@ impl Listing {
         Ok(Self::sort(bucket.list()?))
     }
 
+    /// Whether any object that a tree can hold lies in a folder, or marks it.
+    pub fn has_folder(&self, path: &str) -> bool {
+        let prefix = format!("{path}/");
+        self.objects.range(prefix.clone()..).next().is_some_and(|(key, _)| key.starts_with(&prefix))
+    }
+
     fn sort(mut all: Vec<Listed>) -> Self {
-        let (mut objects, mut skipped) = (BTreeMap::<String, Listed>::new(), Vec::new());
+        let mut listing = Self { objects: BTreeMap::new(), skipped: Vec::new() };
         // Backwards, so that all beneath `a/` is known before `a` is judged.
         all.sort_unstable_by(|a, b| b.object.key.cmp(&a.object.key));
         for listed in all {
             let (key, size) = (listed.object.key.clone(), listed.object.size);
-            let folder = format!("{key}/");
-            let next = objects.range(folder.clone()..).next();
             let why = match fault(&key) {
                 // The marker of the prefix itself.
                 _ if key.is_empty() && size == 0 => continue,
                 None if key.ends_with('/') && size > 0 => Some("it ends in a slash, and has data"),
-                None if next.is_some_and(|(next, _)| next.starts_with(&folder)) => {
-                    Some("other keys make it a folder")
-                }
+                None if listing.has_folder(&key) => Some("other keys make it a folder"),
                 None if size > MAX_FILE_BYTES => Some("it is over 1 PiB"),
                 None if listed.object.etag.is_empty() && !key.ends_with('/') => {
                     Some("the server gives it no ETag")
@@ -58,11 +60,11 @@ impl Listing {
                 why => why,
             };
             match why {
-                Some(why) => skipped.push((key.into_bytes(), why)),
-                None => drop(objects.insert(key, listed)),
+                Some(why) => listing.skipped.push((key.into_bytes(), why)),
+                None => drop(listing.objects.insert(key, listed)),
             }
         }
-        skipped.reverse();
-        Self { objects, skipped }
+        listing.skipped.reverse();
+        listing
     }
 }

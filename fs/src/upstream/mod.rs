@@ -99,6 +99,14 @@ pub struct Exchanged {
     pub undo: Option<ramet_store::RefInfo>,
 }
 
+impl Exchanged {
+    fn sorted(mut self) -> Self {
+        self.changes.sort_by(|a, b| a.0.cmp(&b.0));
+        self.conflicts.sort_by(|a, b| a.0.cmp(&b.0));
+        self
+    }
+}
+
 /// This host's way into the upstream of each volume.
 #[derive(Default)]
 pub(crate) struct Upstreams {

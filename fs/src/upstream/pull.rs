@@ -45,7 +45,7 @@ fn steps<'a>(tree: &Tree, listing: &'a Listing) -> Result<Vec<Step<'a>>> {
     let mut steps = Vec::new();
     let mut add = |key: &str, seen: Option<&Seen>, new| -> Result<()> {
         let local = tree.local(key)?;
-        let is_changed_here = !key.ends_with('/') && !local.is_as(seen);
+        let is_changed_here = !key.ends_with('/') && !local.is_unchanged_since(seen);
         steps.push(Step { key: key.into(), new, local, is_changed_here });
         Ok(())
     };
@@ -85,9 +85,7 @@ impl Puller<'_> {
             }
         }
         batch.finish()?;
-        self.done.changes.sort_by(|a, b| a.0.cmp(&b.0));
-        self.done.conflicts.sort_by(|a, b| a.0.cmp(&b.0));
-        Ok(Exchanged { skipped: self.listing.skipped.clone(), ..self.done })
+        Ok(Exchanged { skipped: self.listing.skipped.clone(), ..self.done }.sorted())
     }
 
     fn step(&mut self, edit: &mut Edit, step: &Step) -> Result<()> {
@@ -162,11 +160,10 @@ impl Puller<'_> {
     /// Removes a folder and those above it, as far as they are empty here and in the bucket.
     fn prune(&self, edit: &mut Edit, mut folder: &str) -> Result<()> {
         while !folder.is_empty() {
-            let (tree, prefix) = (edit.tree(), format!("{folder}/"));
-            let next = self.listing.objects.range(prefix.clone()..).next();
+            let tree = edit.tree();
             let Local::Folder(ino) = tree.local(folder)? else { break };
             let Some((directory, name)) = tree.parent(ino)? else { break };
-            if !tree.is_empty(ino)? || next.is_some_and(|(key, _)| key.starts_with(&prefix)) {
+            if !tree.is_empty(ino)? || self.listing.has_folder(folder) {
                 break;
             }
             drop(tree);

@@ -53,7 +53,7 @@ fn steps(tree: &Tree, skipped: &mut Vec<(Vec<u8>, &'static str)>) -> Result<Vec<
                 (Kind::Directory, _) => skipped.push((path, "it is an empty folder")),
                 (Kind::File, Ok(key)) => {
                     let (seen, version) = (tree.seen(key)?, tree.inode(entry.ino)?.version);
-                    if !Local::File(entry.ino, version).is_as(seen.as_ref()) {
+                    if !Local::File(entry.ino, version).is_unchanged_since(seen.as_ref()) {
                         let (old, file) =
                             (seen.map(|seen| seen.object), Some((entry.ino, version)));
                         steps.push(Step { key: key.into(), old, file });
@@ -230,13 +230,15 @@ impl Pusher<'_> {
         done: &mut Exchanged,
     ) -> Result<()> {
         // A rename's new key is written before its old one goes.
-        let mut rounds: [Vec<&Step>; 3] = Default::default();
-        for step in due {
-            let round =
-                if step.file.is_some() { 1 } else { 2 * usize::from(!self.makes_way(step)?) };
-            rounds[round].push(step);
+        let (mut early_removals, mut writes, mut removals) = (Vec::new(), Vec::new(), Vec::new());
+        for &step in due {
+            match step.file {
+                Some(_) => writes.push(step),
+                None if self.makes_way(step)? => early_removals.push(step),
+                None => removals.push(step),
+            }
         }
-        for round in rounds {
+        for round in [early_removals, writes, removals] {
             let (states, outcome) = each(&round, |step| self.write(step));
             for (step, state) in states.into_iter().map(|(index, state)| (round[index], state)) {
                 match state {
@@ -316,8 +318,6 @@ impl Workspaces {
 
         let written = pusher.write_all(&due, &mut there, &mut done);
         let recorded = if files.is_writable() { record(files, there) } else { Ok(()) };
-        done.changes.sort_by(|a, b| a.0.cmp(&b.0));
-        done.conflicts.sort_by(|a, b| a.0.cmp(&b.0));
-        written.and(recorded).map(|()| done)
+        written.and(recorded).map(|()| done.sorted())
     }
 }

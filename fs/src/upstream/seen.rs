@@ -33,7 +33,7 @@ pub(super) enum Local {
 
 impl Local {
     /// Whether it is what the tree had when it saw `seen`. A folder is no object.
-    pub fn is_as(self, seen: Option<&Seen>) -> bool {
+    pub fn is_unchanged_since(self, seen: Option<&Seen>) -> bool {
         match (self, seen) {
             (Self::File(_, version), Some(seen)) => seen.version == Some(version),
             (Self::Nothing | Self::Folder(_), None) => true,
