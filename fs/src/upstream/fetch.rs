@@ -11,7 +11,7 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::Mutex;
 use ramet_store::{Error, ForeignObject, ObjectId, Result, VolumeId};
 
-use super::Upstream;
+use super::{Upstream, get_range};
 use crate::tree::distance;
 
 /// The least that a request asks for, and the grid on which ranges begin.
@@ -106,10 +106,8 @@ impl Fetches {
         object: &ForeignObject,
         fetch: &'a Arc<Fetch>,
     ) -> Result<&'a [u8]> {
-        let outcome = fetch.outcome.get_or_init(|| match bucket.get(object, fetch.range.clone()) {
-            Ok(Some(bytes)) if bytes.len() as u64 != fetch.len() => {
-                Err(format!("a range of {:?} came with the wrong length", object.key))
-            }
+        let request = || get_range(bucket, object, fetch.range.clone());
+        let outcome = fetch.outcome.get_or_init(|| match request() {
             Err(Error::Upstream(why)) => Err(why),
             other => other.map_err(|error| error.to_string()),
         });

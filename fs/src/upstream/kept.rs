@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use ramet_store::{Error as StoreError, ForeignObject, ObjectId, Volume};
 
-use super::{Upstream, url};
+use super::{Upstream, get_range, url};
 use crate::{Entry, Error, Ino, NewInode, Result, Tree, Workspaces};
 
 const FOLDER: &[u8] = b"kept";
@@ -74,7 +74,7 @@ impl Workspaces {
         let mut copy = scratch.stage(NewInode::file(0o400))?;
         while copy.size() < object.size {
             let range = copy.size()..object.size.min(copy.size() + u64::from(REQUEST_BYTES));
-            copy.append(&bucket.get(object, range)?.ok_or_else(|| object.changed())?)?;
+            copy.append(&get_range(bucket, object, range)?.ok_or_else(|| object.changed())?)?;
         }
         scratch.edit(|edit| {
             let folder = edit.ensure_directory(Ino::ROOT, FOLDER, NewInode::directory(0o700))?;
@@ -106,5 +106,57 @@ impl Workspaces {
         let remove =
             |copy: &Entry| scratch.edit_freeing(|edit| edit.unlink(folder.ino, &copy.name));
         unused.iter().try_for_each(remove)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::ops::Range;
+
+    use ramet_store::Store;
+
+    use super::*;
+    use crate::upstream::Listed;
+
+    /// Gives these bytes for any range.
+    struct Answering(&'static [u8]);
+
+    impl Upstream for Answering {
+        fn get(&self, _: &ForeignObject, _: Range<u64>) -> ramet_store::Result<Option<Vec<u8>>> {
+            Ok(Some(self.0.to_vec()))
+        }
+
+        fn list(&self) -> ramet_store::Result<Vec<Listed>> {
+            unreachable!()
+        }
+
+        fn head(&self, _: &str) -> ramet_store::Result<Option<ForeignObject>> {
+            unreachable!()
+        }
+
+        fn put(&self, _: &str, _: Option<&ForeignObject>, _: &Tree, _: Ino) -> Result<Option<ForeignObject>> {
+            unreachable!()
+        }
+
+        fn delete(&self, _: &ForeignObject) -> ramet_store::Result<bool> {
+            unreachable!()
+        }
+    }
+
+    #[test]
+    fn an_answer_of_the_wrong_length_is_never_kept() {
+        let directory = tempfile::tempdir().unwrap();
+        let workspaces = Workspaces::new(Store::open_dir(directory.path()).unwrap());
+        let main = workspaces.create_volume("app").unwrap();
+        let object = ForeignObject { key: "key".into(), size: 4, etag: "etag".into() };
+        let mut out = [0; 4];
+        for wrong in ["too long", "da", ""] {
+            let kept = workspaces.keep(main.volume(), &Answering(wrong.as_bytes()), &object);
+            assert!(matches!(kept, Err(Error::Store(StoreError::Upstream(_)))), "{kept:?}");
+            assert!(!read(main.volume(), &object, 0, &mut out).unwrap());
+        }
+        workspaces.keep(main.volume(), &Answering(b"data"), &object).unwrap();
+        assert!(read(main.volume(), &object, 0, &mut out).unwrap());
+        assert_eq!(&out, b"data");
     }
 }

@@ -174,6 +174,22 @@ impl ForeignReader for Upstreams {
     }
 }
 
+/// As [`Upstream::get`], but an answer of another length than the range's is an error.
+fn get_range(
+    bucket: &dyn Upstream,
+    object: &ForeignObject,
+    range: Range<u64>,
+) -> ramet_store::Result<Option<Vec<u8>>> {
+    let len = range.end - range.start;
+    match bucket.get(object, range)? {
+        Some(bytes) if bytes.len() as u64 != len => {
+            let why = format!("a range of {:?} came with the wrong length", object.key);
+            Err(StoreError::Upstream(why))
+        }
+        answer => Ok(answer),
+    }
+}
+
 /// Whether a file is that object itself.
 fn shows(tree: &Tree, ino: Ino, object: &ForeignObject) -> Result<bool> {
     let first: Option<Data> = tree.extents(ino, 0).next().transpose()?.map(|placed| placed.extent);
