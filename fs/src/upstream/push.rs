@@ -5,7 +5,7 @@
 //!   anywhere, and the order of its writes matters to no reader here.
 //! - An object that already has the file's bytes is no conflict, so it can always be run again.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -39,6 +39,19 @@ enum State {
 /// The steps in the order of their keys. What a bucket cannot hold goes to `skipped`.
 fn steps(tree: &Tree, skipped: &mut Vec<(Vec<u8>, &'static str)>) -> Result<Vec<Step>> {
     let mut steps = Vec::new();
+    // The paths that stay folders in the bucket, though the tree has removed their markers.
+    let mut marked = HashSet::new();
+    for seen in tree.all_seen() {
+        let old = seen?.object;
+        match (tree.local(&old.key)?, old.key.ends_with('/')) {
+            (Local::Folder(_), true) | (Local::File(..) | Local::Other, false) => {}
+            (_, true) => {
+                marked.extend(folders_above(&old.key).map(str::to_owned));
+                skipped.push((old.key.into(), "a folder's marker cannot be deleted"));
+            }
+            (_, false) => steps.push(Step { key: old.key.clone(), old: Some(old), file: None }),
+        }
+    }
     let mut folders = vec![(Vec::new(), Ino::ROOT)];
     while let Some((folder, directory)) = folders.pop() {
         for entry in tree.entries(directory, b"") {
@@ -51,6 +64,10 @@ fn steps(tree: &Tree, skipped: &mut Vec<(Vec<u8>, &'static str)>) -> Result<Vec<
                 }
                 (Kind::Directory, Ok(key)) if tree.seen(&format!("{key}/"))?.is_some() => {}
                 (Kind::Directory, _) => skipped.push((path, "it is an empty folder")),
+                // A listing would leave its object out, and so a pull would remove the file.
+                (Kind::File, Ok(key)) if marked.contains(key) => {
+                    skipped.push((path, "a marker makes it a folder in the bucket"));
+                }
                 (Kind::File, Ok(key)) => {
                     let (seen, version) = (tree.seen(key)?, tree.inode(entry.ino)?.version);
                     if !Local::File(entry.ino, version).is_unchanged_since(seen.as_ref()) {
@@ -64,17 +81,14 @@ fn steps(tree: &Tree, skipped: &mut Vec<(Vec<u8>, &'static str)>) -> Result<Vec<
             }
         }
     }
-    for seen in tree.all_seen() {
-        let old = seen?.object;
-        match (tree.local(&old.key)?, old.key.ends_with('/')) {
-            (Local::Folder(_), true) | (Local::File(..) | Local::Other, false) => {}
-            (_, true) => skipped.push((old.key.into(), "a folder's marker cannot be deleted")),
-            (_, false) => steps.push(Step { key: old.key.clone(), old: Some(old), file: None }),
-        }
-    }
     steps.sort_by(|a, b| a.key.cmp(&b.key));
     skipped.sort();
     Ok(steps)
+}
+
+/// The path before each slash of a key.
+fn folders_above(key: &str) -> impl Iterator<Item = &str> {
+    key.match_indices('/').map(|(end, _)| &key[..end])
 }
 
 /// Does `work` for each item, several at a time, and starts no more after a failure. Returns what
@@ -208,8 +222,7 @@ impl Pusher<'_> {
 
     /// Whether a removal must come before the writes, since a file and a folder change places.
     fn makes_way(&self, step: &Step) -> Result<bool> {
-        let folders = step.key.match_indices('/').map(|(end, _)| &step.key[..end]);
-        let mut above = folders.map(|folder| self.tree.local(folder));
+        let mut above = folders_above(&step.key).map(|folder| self.tree.local(folder));
         Ok(matches!(self.tree.local(&step.key)?, Local::Folder(_))
             || above.any(|local| matches!(local, Ok(Local::File(..)))))
     }

@@ -70,6 +70,20 @@ fn a_push_makes_the_bucket_the_branch_and_every_other_ref_keeps_its_bytes() {
 }
 
 #[test]
+fn a_file_in_the_place_of_a_marked_folder_is_left_out_and_outlives_a_pull() {
+    let shown = Shown::new("echo a > a");
+    let ramet = &shown.ramet;
+    shown.curl("-X PUT -d ''", "marked/");
+    ramet.ok("pull app");
+    shown.sh("main", "rmdir marked; echo ours | tee marked new");
+    let pushed = ramet.run("push app/main");
+    pushed.says(0, &["left out marked: a marker makes it a folder"]);
+    assert_eq!(listed(pushed), ["A  new"]);
+    ramet.ok("pull app");
+    assert_eq!(shown.sh("main", "cat marked"), "ours\n");
+}
+
+#[test]
 fn a_conflict_writes_nothing() {
     let shown = Shown::new(SEED);
     shown.sh("main", "echo ours | tee a new innocent; rm gone; mv log renamed");
