@@ -136,9 +136,7 @@ impl Files {
         how: &CopyOptions,
         fill: impl FnOnce(&Self, Ino) -> Result<Ino, E>,
     ) -> Result<Copied, E> {
-        if !self.is_writable() {
-            return Err(Error::from(StoreError::ReadOnly(self.reference().label())).into());
-        }
+        self.reference().check_writable().map_err(Error::from)?;
         let draft = self.reference().draft().map_err(Error::from)?;
         let files = Self::new(draft.reference().clone());
         let folder = NewInode::directory(0o755);

@@ -44,6 +44,8 @@ fn a_second_host_follows_a_branch_read_only_and_forks_it() {
     let refused = std::fs::write(b.path("app/main/note"), "no").unwrap_err();
     assert_eq!(refused.kind(), ErrorKind::ReadOnlyFilesystem);
     b.fails("checkpoint app/main").says(1, &[&host_id(&a), "ramet takeover app/main"]);
+    b.sh("", "echo no > local");
+    b.fails("cp ./local app/main").says(1, &[&host_id(&a), "ramet takeover app/main"]);
     assert!(b.ok("log app").contains(&format!("from host {}", host_id(&a))));
 
     let over_s3 = |request: &str| {
