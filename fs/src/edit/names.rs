@@ -5,7 +5,9 @@ use ramet_store::codec::Writer;
 use super::Edit;
 use crate::keys::{Key, Part};
 use crate::view::Change;
-use crate::{Entry, Error, Ino, Inode, Kind, MAX_DEPTH, MAX_LINK_BYTES, NewInode, Result, SAVED_STATE, path};
+use crate::{
+    Entry, Error, Ino, Inode, Kind, MAX_DEPTH, MAX_LINK_BYTES, NewInode, Result, SAVED_STATE, path,
+};
 
 const SETGID: u16 = 0o2000;
 
@@ -30,7 +32,12 @@ impl Edit<'_> {
     }
 
     /// The directory of this name, which is made as `new` if the name is free.
-    pub(crate) fn ensure_directory(&mut self, parent: Ino, name: &[u8], new: NewInode) -> Result<Ino> {
+    pub(crate) fn ensure_directory(
+        &mut self,
+        parent: Ino,
+        name: &[u8],
+        new: NewInode,
+    ) -> Result<Ino> {
         let found = self.tree().lookup(parent, name)?;
         match found {
             None => Ok(self.create(parent, name, new)?.0),
@@ -41,7 +48,8 @@ impl Edit<'_> {
 
     /// As [`Self::ensure_directory`], for each name of a path from the root.
     pub(crate) fn ensure_path(&mut self, path: &[u8], new: NewInode) -> Result<Ino> {
-        path::names(path).try_fold(Ino::ROOT, |parent, name| self.ensure_directory(parent, name, new))
+        path::names(path)
+            .try_fold(Ino::ROOT, |parent, name| self.ensure_directory(parent, name, new))
     }
 
     /// Makes a symbolic link; `new` gives its owner.

@@ -134,7 +134,13 @@ mod tests {
             unreachable!()
         }
 
-        fn put(&self, _: &str, _: Option<&ForeignObject>, _: &Tree, _: Ino) -> Result<Option<ForeignObject>> {
+        fn put(
+            &self,
+            _: &str,
+            _: Option<&ForeignObject>,
+            _: &Tree,
+            _: Ino,
+        ) -> Result<Option<ForeignObject>> {
             unreachable!()
         }
 

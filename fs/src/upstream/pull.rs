@@ -8,8 +8,7 @@ use super::seen::{Local, Seen};
 use super::{Action, Clash, Exchanged, Listed, Listing, Upstream, require_url};
 use crate::edit::Batch;
 use crate::{
-    Edit, Error, Files, Ino, Kind, NewInode, Result, SetInode, Tree, Version,
-    Workspaces, path,
+    Edit, Error, Files, Kind, NewInode, Result, SetInode, Tree, Version, Workspaces, path,
 };
 
 /// One of the two sides of a pull.
