@@ -99,6 +99,14 @@ pub struct Exchanged {
     pub undo: Option<ramet_store::RefInfo>,
 }
 
+impl Exchanged {
+    fn sorted(mut self) -> Self {
+        self.changes.sort_by(|a, b| a.0.cmp(&b.0));
+        self.conflicts.sort_by(|a, b| a.0.cmp(&b.0));
+        self
+    }
+}
+
 /// This host's way into the upstream of each volume.
 #[derive(Default)]
 pub(crate) struct Upstreams {
@@ -163,6 +171,22 @@ impl ForeignReader for Upstreams {
             }
             result => result,
         }
+    }
+}
+
+/// As [`Upstream::get`], but an answer of another length than the range's is an error.
+fn get_range(
+    bucket: &dyn Upstream,
+    object: &ForeignObject,
+    range: Range<u64>,
+) -> ramet_store::Result<Option<Vec<u8>>> {
+    let len = range.end - range.start;
+    match bucket.get(object, range)? {
+        Some(bytes) if bytes.len() as u64 != len => {
+            let why = format!("a range of {:?} came with the wrong length", object.key);
+            Err(StoreError::Upstream(why))
+        }
+        answer => Ok(answer),
     }
 }
 

@@ -8,8 +8,7 @@ use super::seen::{Local, Seen};
 use super::{Action, Clash, Exchanged, Listed, Listing, Upstream, require_url};
 use crate::edit::Batch;
 use crate::{
-    Edit, Error, Files, Ino, Kind, NewInode, Result, SAVED_STATE, SetInode, Tree, Version,
-    Workspaces, path,
+    Edit, Error, Files, Kind, NewInode, Result, SetInode, Tree, Version, Workspaces, path,
 };
 
 /// One of the two sides of a pull.
@@ -45,7 +44,7 @@ fn steps<'a>(tree: &Tree, listing: &'a Listing) -> Result<Vec<Step<'a>>> {
     let mut steps = Vec::new();
     let mut add = |key: &str, seen: Option<&Seen>, new| -> Result<()> {
         let local = tree.local(key)?;
-        let is_changed_here = !key.ends_with('/') && !local.is_as(seen);
+        let is_changed_here = !key.ends_with('/') && !local.is_unchanged_since(seen);
         steps.push(Step { key: key.into(), new, local, is_changed_here });
         Ok(())
     };
@@ -85,9 +84,7 @@ impl Puller<'_> {
             }
         }
         batch.finish()?;
-        self.done.changes.sort_by(|a, b| a.0.cmp(&b.0));
-        self.done.conflicts.sort_by(|a, b| a.0.cmp(&b.0));
-        Ok(Exchanged { skipped: self.listing.skipped.clone(), ..self.done })
+        Ok(Exchanged { skipped: self.listing.skipped.clone(), ..self.done }.sorted())
     }
 
     fn step(&mut self, edit: &mut Edit, step: &Step) -> Result<()> {
@@ -119,7 +116,7 @@ impl Puller<'_> {
         let folder = key.trim_end_matches('/');
         let before = edit.tree().local(folder)?;
         if new.is_some() {
-            let ino = make_folders(edit, folder.as_bytes())?;
+            let ino = edit.ensure_path(folder.as_bytes(), NewInode::implicit_directory())?;
             edit.set(ino, &SetInode { implicit: Some(false), ..SetInode::default() })?;
         } else {
             self.prune(edit, folder)?;
@@ -134,7 +131,7 @@ impl Puller<'_> {
     /// Makes the path what the bucket has, and returns the version of its file.
     fn take(&mut self, edit: &mut Edit, step: &Step) -> Result<Option<Version>> {
         let (folder, name) = path::split(step.key.as_bytes());
-        let directory = make_folders(edit, folder)?;
+        let directory = edit.ensure_path(folder, NewInode::implicit_directory())?;
         let old = edit.tree().lookup(directory, name)?;
         let mut mode = 0o644;
         if let Some(old) = &old {
@@ -162,11 +159,10 @@ impl Puller<'_> {
     /// Removes a folder and those above it, as far as they are empty here and in the bucket.
     fn prune(&self, edit: &mut Edit, mut folder: &str) -> Result<()> {
         while !folder.is_empty() {
-            let (tree, prefix) = (edit.tree(), format!("{folder}/"));
-            let next = self.listing.objects.range(prefix.clone()..).next();
+            let tree = edit.tree();
             let Local::Folder(ino) = tree.local(folder)? else { break };
             let Some((directory, name)) = tree.parent(ino)? else { break };
-            if !tree.is_empty(ino)? || next.is_some_and(|(key, _)| key.starts_with(&prefix)) {
+            if !tree.is_empty(ino)? || self.listing.has_folder(folder) {
                 break;
             }
             drop(tree);
@@ -179,20 +175,6 @@ impl Puller<'_> {
 
 fn parent(key: &str) -> &str {
     key.rsplit_once('/').map_or("", |(folder, _)| folder)
-}
-
-fn make_folders(edit: &mut Edit, folder: &[u8]) -> Result<Ino> {
-    path::names(folder).try_fold(Ino::ROOT, |directory, name| {
-        let found = edit.tree().lookup(directory, name)?;
-        match found {
-            Some(entry) if entry.kind == Kind::Directory => Ok(entry.ino),
-            Some(_) => Err(Error::NotDirectory),
-            None => {
-                let new = NewInode { implicit: true, ..NewInode::directory(0o755) };
-                Ok(edit.create(directory, name, new)?.0)
-            }
-        }
-    })
 }
 
 impl Files {
@@ -243,12 +225,8 @@ impl Workspaces {
         if how.dry_run || !done.conflicts.is_empty() {
             return Ok(done);
         }
-        // As after a merge: saved memory fits only the tree that it was saved with.
-        for name in SAVED_STATE.iter().filter(|_| !done.changes.is_empty()) {
-            match files.edit(|edit| edit.unlink(Ino::MACHINE, name)) {
-                Err(Error::NotFound) => {}
-                unlinked => unlinked?,
-            }
+        if !done.changes.is_empty() {
+            files.edit(|edit| edit.discard_saved_state())?;
         }
         let undo = branch
             .replace_locked_tree(lock, "pull into", |lock| Ok(lock.take(&draft, "its pull")?));
