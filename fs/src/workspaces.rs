@@ -181,12 +181,14 @@ impl Workspaces {
     ) -> Result<(), E> {
         let (reference, volume) = (branch.reference(), branch.volume());
         let lock = reference.lock().map_err(Error::from)?;
+        // One deletion at a time, or the failure of one would let writers in under the other.
+        volume.check_open().map_err(Error::from)?;
         check_unclaimed(std::slice::from_ref(branch))?;
         check()?;
         if reference.name() == MAIN {
             // The check has closed the volume to writers.
             drop(lock);
-            return Ok(self.delete_volume(volume.name())?);
+            return Ok(self.delete_volume(volume.name()).inspect_err(|_| volume.reopen())?);
         }
         let deleted = volume.delete_refs(&[reference.id()]).map_err(Error::from)?;
         drop(lock);

@@ -192,6 +192,7 @@ impl<'a> Transaction<'a> {
         let (volume, id) = (writing.0.branch.volume(), writing.0.branch.id());
         let mut table = volume.table.lock();
         table.row(id)?;
+        table.check_open()?;
         let prefix = Record::edits_prefix(id, volume.next_number.load(Ordering::Relaxed));
         volume.nodes.log.append_record(&[&prefix, &edits], intent)?;
         let replaced = table.set_root(id, tree);

@@ -42,17 +42,23 @@ impl Volume {
         })
     }
 
-    /// If `main` is the only ref, ends it, so that nothing is forked from a volume that is about to
-    /// be deleted. Returns whether it did. It writes nothing: a restart brings the volume back.
+    /// If `main` is the only ref, closes the volume to all changes, so that nothing is written to or
+    /// forked from one that is about to be deleted. Returns whether it did. It writes nothing.
     pub fn close_if_only_main(&self) -> bool {
         let mut table = self.table.lock();
         let is_alone = table.rows().filter(|row| row.info.kind != RefKind::Hidden).count() == 1;
-        if is_alone {
-            // The log stops first, so that no flush can record the emptied table.
-            self.nodes.log.close("the volume was deleted");
-            table.close();
-        }
+        table.is_closed |= is_alone;
         is_alone
+    }
+
+    /// Undoes [`Self::close_if_only_main`], after a deletion that failed.
+    pub fn reopen(&self) {
+        self.table.lock().is_closed = false;
+    }
+
+    /// Fails between [`Self::close_if_only_main`] and the outcome of that deletion.
+    pub fn check_open(&self) -> Result<()> {
+        self.table.lock().check_open()
     }
 
     /// The refs whose time is up, and automatic checkpoints that serve nothing. With `all_automatic`,
@@ -81,6 +87,14 @@ impl Volume {
 }
 
 impl Table {
+    pub fn check_open(&self) -> Result<()> {
+        if self.is_closed {
+            let hint = "try again if `ramet list` still shows it afterwards";
+            return Err(Error::refused("the volume is being deleted", hint));
+        }
+        Ok(())
+    }
+
     /// The checkpoints that a diff or a promote of a ref that `stays` would measure from: its base,
     /// and further back each one at which its line met a branch that stays.
     fn needed_bases(&self, stays: impl Fn(&RefInfo) -> bool) -> BTreeSet<RefId> {

@@ -99,6 +99,7 @@ impl Volume {
         if changes.is_empty() {
             return Ok(result);
         }
+        table.check_open()?;
         let record = Record::encode_ref_changes(&changes);
         if record.len() > MAX_RECORD_BYTES {
             return Err(Error::refused(

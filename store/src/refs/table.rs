@@ -58,6 +58,8 @@ pub(crate) struct Table {
     pub properties: BTreeMap<String, Vec<u8>>,
     pub next_ref: u64,
     pub unflushed: Unflushed,
+    /// No record may be appended, since the volume is about to be deleted.
+    pub is_closed: bool,
 }
 
 impl Table {

@@ -148,6 +148,34 @@ fn while_the_bucket_is_down_refs_are_listed_and_no_file_is_called_damaged() {
 }
 
 #[test]
+fn a_volume_that_s3_cannot_delete_while_the_bucket_is_down_stays_in_use() {
+    let bucket = Bucket::start(DEADLINE);
+    let ramet = host(&bucket);
+    ramet.sh("", "ramet create app; ramet create spare; ramet sync");
+    let delete = |volume: &str| {
+        let script = format!(
+            r#"eval "$(ramet env)"
+               curl -sS --noproxy '*' --aws-sigv4 "aws:amz:$AWS_REGION:s3" -u "$AWS_ACCESS_KEY_ID:$AWS_SECRET_ACCESS_KEY" \
+                   -H x-amz-content-sha256:UNSIGNED-PAYLOAD -w '%{{http_code}}' -X DELETE "$AWS_ENDPOINT_URL/{volume}""#
+        );
+        ramet.sh("", &script)
+    };
+    bucket.proxy.set_rule(|_| Fate::Answer(403));
+    for volume in ["app", "spare"] {
+        let answer = delete(volume);
+        assert!(answer.contains("the remote failed") && answer.ends_with("500"), "{answer}");
+    }
+    write(&ramet, "app/main/note", "kept");
+    ramet.ok("branch app/main try");
+
+    bucket.proxy.set_rule(|_| Fate::Pass);
+    assert_eq!(delete("spare"), "204");
+    ramet.ok("sync app");
+    assert_eq!(ramet.names("list"), ["app"]);
+    assert_eq!(read(&host(&bucket), "app/try/note"), "kept");
+}
+
+#[test]
 fn on_a_full_disk_writers_wait_for_a_slow_bucket_and_nothing_unsent_is_evicted() {
     let (bucket, ramet) = (Bucket::start(DEADLINE), Ramet::with_deadline(DEADLINE));
     let as_root = if rustix::process::geteuid().is_root() { "" } else { "sudo -n" };
