@@ -4,6 +4,7 @@
 
 use std::sync::Arc;
 
+use http::header::IF_UNMODIFIED_SINCE;
 use http::{HeaderMap, Method, Uri};
 use ramet_fs::Workspaces;
 use s3s::access::{S3Access, S3AccessContext};
@@ -42,6 +43,12 @@ impl S3Access for Access {
         let writes = !matches!(*context.method(), Method::GET | Method::HEAD);
         if writes && key.grant.read_only {
             return Err(s3_error!(AccessDenied, "The key is read-only."));
+        }
+        if writes && context.headers().contains_key(IF_UNMODIFIED_SINCE) {
+            return Err(s3_error!(
+                NotImplemented,
+                "A write cannot depend on If-Unmodified-Since. Use If-Match."
+            ));
         }
         check_headers(context.headers())?;
         check_parameters(context.s3_op().name(), context.uri())?;

@@ -265,6 +265,15 @@ fn what_the_gateway_lacks_is_never_a_success() {
     app.1.send("DELETE /app/k?versionId=3").is(404, "NoSuchVersion");
 }
 
+#[test]
+fn a_write_that_depends_on_a_date_is_refused_rather_than_done_regardless() {
+    let app = Guarded::new();
+    for request in [app.put().body("new"), app.1.request("DELETE /app/k")] {
+        let request = request.header("if-unmodified-since", "Sat, 01 Jan 2000 00:00:00 GMT");
+        request.send().is(501, "NotImplemented");
+    }
+}
+
 /// A gateway in this process, whose patience and memory for uploads are short.
 pub struct Hasty {
     pub s3: Wire,
