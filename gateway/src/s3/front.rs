@@ -17,7 +17,7 @@ use super::access::Access;
 use super::config::{Config, Domain};
 use super::intake::{Intake, MAX_DOCUMENT_BYTES};
 use super::operations::Operations;
-use super::{guard, listing, read};
+use super::{guard, xml};
 use crate::keys::random;
 use crate::{Keys, Result};
 
@@ -89,19 +89,7 @@ fn refusal(error: S3Error) -> Response<Body> {
 }
 
 fn finish(response: &mut Response<Body>, id: &str) {
-    if response.status().as_u16() >= 400 {
-        rewrite(response, |xml| {
-            xml.replacen("</Error>", &format!("<RequestId>{id}</RequestId></Error>"), 1)
-        });
-    } else if response.extensions().get::<read::BareETag>().is_some() {
-        rewrite(response, |xml| {
-            xml.replacen("<ETag>\"", "<ETag>", 1).replacen("\"</ETag>", "</ETag>", 1)
-        });
-    } else if response.extensions().get::<listing::HoldsKeys>().is_some()
-        && response.body().bytes().is_some_and(|xml| xml.contains(&b'\r'))
-    {
-        rewrite(response, |xml| xml.replace('\r', "&#13;"));
-    }
+    xml::correct(response, id);
     let headers = response.headers_mut();
     if let Ok(id) = HeaderValue::from_str(id) {
         headers.insert("x-amz-request-id", id);
@@ -109,13 +97,4 @@ fn finish(response: &mut Response<Body>, id: &str) {
     // Agents write these files. A browser may show one, but runs no script in it and gives it no origin.
     headers.insert(header::CONTENT_SECURITY_POLICY, HeaderValue::from_static("sandbox"));
     headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
-}
-
-fn rewrite(response: &mut Response<Body>, change: impl FnOnce(&str) -> String) {
-    if let Some(xml) = response.body().bytes() {
-        *response.body_mut() = change(&String::from_utf8_lossy(&xml)).into();
-        response
-            .headers_mut()
-            .insert(header::CONTENT_TYPE, HeaderValue::from_static("application/xml"));
-    }
 }

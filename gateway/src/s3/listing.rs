@@ -14,19 +14,10 @@ use s3s::{S3Request, S3Response, S3Result, s3_error};
 use super::caller::{Caller, owner};
 use super::errors::OrS3;
 use super::presign::encode_path;
+use super::xml::with_keys;
 use super::{checksum, headers};
 
 const STANDARD: &str = "STANDARD";
-
-/// Marks a response that holds keys. s3s leaves a carriage return bare, which a client would read as a line feed.
-#[derive(Clone)]
-pub(super) struct HoldsKeys;
-
-pub(super) fn with_keys<T>(output: T) -> S3Response<T> {
-    let mut response = S3Response::new(output);
-    response.extensions.insert(HoldsKeys);
-    response
-}
 
 /// What every listing is asked.
 struct Listing {

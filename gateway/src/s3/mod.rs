@@ -25,6 +25,7 @@ mod read;
 mod server;
 mod transfer;
 mod write;
+mod xml;
 
 pub use caller::bucket_name;
 pub use config::{Config, Tls};

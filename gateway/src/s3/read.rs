@@ -15,13 +15,9 @@ use s3s::{S3Request, S3Response, S3Result, s3_error};
 use super::caller::Caller;
 use super::checksum::{self, with_checksum};
 use super::conditions::{self, Verdict};
-use super::guard;
 use super::headers::{self, CONTENT_HEADERS, set, text};
 use super::transfer::{MIN_PIECE_BYTES, outbound, read_piece};
-
-/// Marks a response whose ETag element has no quotes on AWS, where s3s writes them.
-#[derive(Clone)]
-pub(super) struct BareETag;
+use super::{guard, xml};
 
 pub(super) fn get(
     caller: &Caller,
@@ -204,9 +200,7 @@ pub(super) fn attributes(
             other => return Err(s3_error!(InvalidArgument, "Objects have no attribute {other}.")),
         }
     }
-    let mut response = S3Response::new(output);
-    response.extensions.insert(BareETag);
-    Ok(response)
+    Ok(xml::with_bare_etag(output))
 }
 
 fn page_of_parts(

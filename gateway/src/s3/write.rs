@@ -13,8 +13,8 @@ use super::access::check_version;
 use super::caller::Caller;
 use super::checksum::{self, Verifier};
 use super::errors::{OrS3, blocking};
-use super::listing::with_keys;
 use super::transfer::Inbound;
+use super::xml::with_keys;
 use super::{conditions, headers};
 
 const MAX_DELETES: usize = 1000;
