@@ -81,6 +81,6 @@ fn sync_parent(path: &Path) -> io::Result<()> {
 }
 
 /// Names the file in an error.
-pub fn at(path: &Path) -> impl FnOnce(io::Error) -> Error {
+fn at(path: &Path) -> impl FnOnce(io::Error) -> Error {
     move |source| Error::File { path: path.to_owned(), source }
 }

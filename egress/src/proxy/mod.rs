@@ -21,7 +21,6 @@ use std::time::Duration;
 
 use parking_lot::RwLock;
 use ramet_fs::Files;
-use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::CancellationToken;
 
@@ -82,26 +81,13 @@ impl Session {
     }
 
     /// Serves one connection in the background. False if the guest has too many already.
-    ///
-    /// A reply counts as seen once `stream` has been flushed, so a flush must reach the guest.
-    pub fn serve(&self, stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static) -> bool {
-        self.slot().map(|slot| self.spawn(stream, slot)).is_some()
-    }
-
-    /// As [`Self::serve`], for a channel that blocks.
     pub fn serve_pipe(&self, pipe: impl Pipe) -> bool {
-        let Some(slot) = self.slot() else { return false };
-        pipe::bridge(pipe, slot.clone()).map(|stream| self.spawn(stream, slot)).is_ok()
-    }
-
-    fn slot(&self) -> Option<Slot> {
-        self.slots.clone().try_acquire_owned().ok().map(Arc::new)
-    }
-
-    fn spawn(&self, stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static, slot: Slot) {
+        let Ok(slot) = self.slots.clone().try_acquire_owned().map(Arc::new) else { return false };
+        let Ok(stream) = pipe::bridge(pipe, slot.clone()) else { return false };
         let serving = connection::serve(self.guest.clone(), stream, slot);
         let serving = self.guest.ended.clone().run_until_cancelled_owned(serving);
         self.guest.egress.runtime.spawn(serving);
+        true
     }
 }
 
