@@ -1,14 +1,13 @@
 //! Requests that are malformed, too large, endless or too many.
 
-use std::io::{Read, Write};
-use std::net::TcpStream;
+use std::io::Write;
 use std::time::Duration;
 
 use ramet_egress::{Limits, Verdict};
 use ramet_tests::eventually;
 use ramet_tests::web::reply;
 
-use crate::rig::Rig;
+use crate::rig::{Rig, status_line};
 
 const POST: &str = "POST http://api.test:PORT/ HTTP/1.1\r\n";
 
@@ -18,19 +17,6 @@ fn rig(limits: Limits) -> Rig {
     });
     rig.rule(Verdict::Safe, &rig.web.hosts());
     rig
-}
-
-/// Reads the head of a reply, and returns its first line. That is empty if the proxy hangs up.
-pub fn status_line(mut stream: &TcpStream) -> String {
-    let (mut head, mut byte) = (String::new(), [0]);
-    while !head.ends_with("\r\n\r\n") {
-        match stream.read(&mut byte) {
-            Ok(1) => head.push(byte[0].into()),
-            Err(error) if error.kind() == std::io::ErrorKind::WouldBlock => panic!("no answer"),
-            _ => break,
-        }
-    }
-    head.lines().next().unwrap_or_default().into()
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::io;
 use ramet_egress::{Limits, Scope, Verdict};
 use ramet_tests::web::{IMPOSTOR, reply};
 
-use crate::rig::Rig;
+use crate::rig::{Rig, status_line};
 
 #[test]
 fn nothing_gets_out_until_the_command_in_the_refusal_is_run() {
@@ -40,11 +40,11 @@ fn a_denial_reaches_a_tunnel_that_is_open() {
     let rig = Rig::new(|_, out| reply(out, "200 OK", b""));
     let guest = rig.guest(&rig.main);
     let tunnel = guest.connect("CONNECT api.test:PORT HTTP/1.1\r\n\r\n");
-    assert!(crate::bounds::status_line(&tunnel).contains("200"));
+    assert!(status_line(&tunnel).contains("200"));
     for (verdict, status) in [(Verdict::Allow, "200"), (Verdict::Deny, "403")] {
         rig.rule(verdict, "api.test:PORT");
         io::Write::write_all(&mut &tunnel, b"GET / HTTP/1.1\r\nHost: api.test\r\n\r\n").unwrap();
-        assert!(crate::bounds::status_line(&tunnel).contains(status));
+        assert!(status_line(&tunnel).contains(status));
     }
 }
 

@@ -125,6 +125,19 @@ impl Drop for Guest<'_> {
     }
 }
 
+/// Reads the head of a reply, and returns its first line. That is empty if the proxy hangs up.
+pub fn status_line(mut stream: &TcpStream) -> String {
+    let (mut head, mut byte) = (String::new(), [0]);
+    while !head.ends_with("\r\n\r\n") {
+        match stream.read(&mut byte) {
+            Ok(1) => head.push(byte[0].into()),
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => panic!("no answer"),
+            _ => break,
+        }
+    }
+    head.lines().next().unwrap_or_default().into()
+}
+
 struct Socket(TcpStream);
 
 impl Pipe for Socket {

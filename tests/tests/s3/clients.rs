@@ -2,8 +2,7 @@
 
 use ramet_tests::Ramet;
 
-use crate::noise;
-use crate::sdk::serve;
+use crate::{noise, serve};
 
 /// Runs `script` with the owner key and nothing of the user's own AWS settings.
 fn with_env(ramet: &Ramet, script: &str) -> String {

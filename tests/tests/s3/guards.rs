@@ -2,13 +2,11 @@
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
-use std::sync::Arc;
 use std::time::Duration;
 
-use ramet_fs::Workspaces;
-use ramet_gateway::{Keys, s3};
 use ramet_tests::{Ramet, eventually};
 
+use crate::hasty::Hasty;
 use crate::wire::{Reply, Wire, connect, escape, sha256};
 use crate::{logged_bytes, noise, start};
 
@@ -271,41 +269,6 @@ fn a_write_that_depends_on_a_date_is_refused_rather_than_done_regardless() {
     for request in [app.put().body("new"), app.1.request("DELETE /app/k")] {
         let request = request.header("if-unmodified-since", "Sat, 01 Jan 2000 00:00:00 GMT");
         request.send().is(501, "NotImplemented");
-    }
-}
-
-/// A gateway in this process, whose patience and memory for uploads are short.
-pub struct Hasty {
-    pub s3: Wire,
-    pub workspaces: Arc<Workspaces>,
-    _running: (s3::Server, tokio::runtime::Runtime, tempfile::TempDir),
-}
-
-impl Hasty {
-    pub fn new() -> Self {
-        let (dir, runtime) =
-            (tempfile::tempdir().unwrap(), tokio::runtime::Runtime::new().unwrap());
-        let (workspaces, keys) =
-            (Workspaces::open_dir(dir.path()).unwrap(), Keys::open(dir.path()).unwrap());
-        workspaces.create_volume("app").unwrap();
-        let (patience, upload_lifetime) = (Duration::from_secs(2), Duration::from_secs(3));
-        let config = s3::Config { patience, upload_lifetime, ..Default::default() };
-        let server =
-            runtime.block_on(s3::Server::start(workspaces.clone(), keys.clone(), config)).unwrap();
-        let owner = keys.owner().unwrap();
-        let s3 = Wire {
-            address: server.address().to_string(),
-            id: owner.id.clone(),
-            secret: owner.secret.clone(),
-        };
-        Self { s3, workspaces, _running: (server, runtime, dir) }
-    }
-
-    /// The bytes of file data in `app/main` and in its uploads, whether or not they have a name.
-    pub fn data_bytes(&self) -> u64 {
-        let main = self.workspaces.files("app", "main").unwrap();
-        let scratch = self.workspaces.scratch(main.volume()).unwrap();
-        [main, scratch].iter().map(|files| files.reference().snapshot().unwrap().data_bytes()).sum()
     }
 }
 

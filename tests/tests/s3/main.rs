@@ -6,6 +6,7 @@
 mod buckets;
 mod clients;
 mod guards;
+mod hasty;
 mod keys;
 mod listing;
 mod mount;
@@ -24,6 +25,17 @@ fn start() -> (Ramet, Wire) {
     ramet.ok("create app");
     let wire = Wire::new(&ramet, "");
     (ramet, wire)
+}
+
+/// A daemon with the volume `app`, which serves TLS with the certificate `cert.pem` if asked to.
+fn serve(tls: bool) -> Ramet {
+    let ramet = Ramet::unstarted();
+    let made = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
+    std::fs::write(ramet.dir().join("cert.pem"), made.cert.pem()).unwrap();
+    std::fs::write(ramet.dir().join("key.pem"), made.signing_key.serialize_pem()).unwrap();
+    ramet.serve(if tls { "--tls-cert cert.pem --tls-key key.pem" } else { "" });
+    ramet.ok("create app");
+    ramet
 }
 
 /// How much has been appended to the log of `app` since the daemon started.

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use crate::hasty::Hasty;
 use crate::wire::Reply;
 use crate::{noise, start};
 
@@ -107,7 +108,7 @@ fn race_readers_against_puts() {
 
 #[test]
 fn a_get_reads_one_version_whatever_happens_meanwhile() {
-    let hasty = crate::guards::Hasty::new();
+    let hasty = Hasty::new();
     let old = noise(1, 32 << 20);
     hasty.s3.put("/app/k", &old);
     let (mut stream, mut start) = (hasty.s3.request("GET /app/k").open(), [0; 1000]);

@@ -2,7 +2,7 @@
 
 use ramet_tests::eventually;
 
-use crate::guards::Hasty;
+use crate::hasty::Hasty;
 use crate::wire::{Request, Wire};
 use crate::{logged_bytes, noise, start};
 

@@ -9,18 +9,7 @@ use aws_sdk_s3::types::{
 use aws_smithy_http_client::tls::{Provider, TlsContext, TrustStore, rustls_provider::CryptoMode};
 use ramet_tests::Ramet;
 
-use crate::noise;
-
-/// A daemon with the volume `app`, which serves TLS with the certificate `cert.pem` if asked to.
-pub fn serve(tls: bool) -> Ramet {
-    let ramet = Ramet::unstarted();
-    let made = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
-    std::fs::write(ramet.dir().join("cert.pem"), made.cert.pem()).unwrap();
-    std::fs::write(ramet.dir().join("key.pem"), made.signing_key.serialize_pem()).unwrap();
-    ramet.serve(if tls { "--tls-cert cert.pem --tls-key key.pem" } else { "" });
-    ramet.ok("create app");
-    ramet
-}
+use crate::{noise, serve};
 
 fn client(ramet: &Ramet) -> Client {
     let env = ramet.json("env");
