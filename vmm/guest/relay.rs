@@ -13,15 +13,10 @@ use std::os::fd::AsRawFd;
 use std::sync::{Arc, Condvar, Mutex, PoisonError, mpsc};
 use std::thread;
 
-use crate::wire::{
-    FUSE_DATA_BYTES_MAX, FUSE_MESSAGE_BYTES_MAX, Stream, Tag, fuse_opcode, fuse_unique,
-};
+use crate::wire::{Stream, Tag, fuse};
 use crate::{context, lock, stale, sys};
 
-const FORGET: u32 = 2;
-const INIT: u32 = 26;
 const INTERRUPT: u32 = 36;
-const BATCH_FORGET: u32 = 42;
 
 #[derive(Default)]
 pub struct Mounts(Mutex<HashMap<String, Arc<Relay>>>);
@@ -116,7 +111,7 @@ impl Relay {
 
     /// Sends the kernel's requests to the host.
     fn collect(&self) {
-        let mut buffer = vec![0; FUSE_MESSAGE_BYTES_MAX];
+        let mut buffer = vec![0; fuse::MESSAGE_BYTES_MAX];
         loop {
             let request = match (&self.device).read(&mut buffer) {
                 Ok(length) => &buffer[..length],
@@ -130,7 +125,7 @@ impl Relay {
                 }
                 Err(_) => return,
             };
-            let opcode = fuse_opcode(request);
+            let opcode = fuse::opcode(request);
             // Every request is quick, and the freezer's signal must not abort one.
             if opcode == Some(INTERRUPT) {
                 continue;
@@ -140,11 +135,11 @@ impl Relay {
                 .changed
                 .wait_while(lock(&self.state), held)
                 .unwrap_or_else(PoisonError::into_inner);
-            if opcode == Some(INIT) {
+            if opcode == Some(fuse::INIT) {
                 state.init = Some(request.to_vec());
             }
-            let unanswered = matches!(opcode, Some(FORGET | BATCH_FORGET));
-            state.in_flight.extend(fuse_unique(request).filter(|_| !unanswered));
+            let answered = opcode.is_some_and(fuse::is_answered);
+            state.in_flight.extend(fuse::unique(request).filter(|_| answered));
             let stream = state.stream.clone();
             drop(state);
             if stream.is_none_or(|stream| stream.send(Tag::Bytes, request).is_err()) {
@@ -160,7 +155,7 @@ impl Relay {
         thread::spawn(move || relay.notify(&notifications, &acknowledger));
         let mut negotiated = resumed;
         while let Some(mut message) = stream.receive() {
-            match fuse_unique(&message.payload) {
+            match fuse::unique(&message.payload) {
                 None | Some(0) => drop(queue.send(message.payload)),
                 Some(unique) => {
                     if !std::mem::replace(&mut negotiated, true) {
@@ -182,9 +177,7 @@ impl Relay {
     fn fail_in_flight(&self) {
         const EIO: i32 = 5;
         for unique in lock(&self.state).in_flight.drain() {
-            let _ = (&self.device).write(
-                &[&16u32.to_le_bytes()[..], &(-EIO).to_le_bytes(), &unique.to_le_bytes()].concat(),
-            );
+            let _ = (&self.device).write(&fuse::error_reply(unique, EIO));
         }
         self.changed.notify_all();
     }
@@ -205,7 +198,7 @@ impl Relay {
 /// Lowers `max_write` and `max_pages` in the reply to INIT to what the host's relay carries.
 fn limit_sizes(reply: &mut [u8]) {
     if let Some(fields) = reply.get_mut(36..46) {
-        fields[..4].copy_from_slice(&FUSE_DATA_BYTES_MAX.to_le_bytes());
-        fields[8..].copy_from_slice(&(FUSE_DATA_BYTES_MAX / 4096).to_le_bytes()[..2]);
+        fields[..4].copy_from_slice(&fuse::DATA_BYTES_MAX.to_le_bytes());
+        fields[8..].copy_from_slice(&(fuse::DATA_BYTES_MAX / 4096).to_le_bytes()[..2]);
     }
 }

@@ -22,7 +22,7 @@ use super::vetting::{Verdict, vet};
 use crate::Result;
 use crate::error::Doing;
 use crate::link::{Link, patience};
-use crate::wire::{FUSE_MESSAGE_BYTES_MAX, Message, Request, Stream, Tag, fuse_unique};
+use crate::wire::{Message, Request, Stream, Tag, fuse};
 
 const BACKLOG_BYTES_MAX: usize = 64 << 20;
 const NOTICE_DEADLINE: Duration = Duration::from_secs(1);
@@ -248,7 +248,7 @@ impl Pump {
 
     /// From the view to the queue.
     fn collect(&self, queue: &mpsc::Sender<Vec<u8>>) -> io::Result<()> {
-        let mut buffer = vec![0; FUSE_MESSAGE_BYTES_MAX];
+        let mut buffer = vec![0; fuse::MESSAGE_BYTES_MAX];
         while let (length @ 1.., _) =
             rustix::io::retry_on_intr(|| recv(&self.ours, &mut buffer[..], RecvFlags::empty()))?
         {
@@ -270,7 +270,7 @@ impl Pump {
             self.advanced.notify_all();
             return Ok(());
         }
-        self.progress.lock().notified += u64::from(fuse_unique(message) == Some(0));
+        self.progress.lock().notified += u64::from(fuse::unique(message) == Some(0));
         self.stream.send(Tag::Bytes, message)
     }
 }

@@ -3,14 +3,13 @@
 //! The FUSE library trusts its kernel: it asserts on lengths and allocates what a request asks for.
 //! A guest's kernel is not trusted, so only requests that an honest one could send get through.
 
-use crate::wire::{FUSE_DATA_BYTES_MAX, FUSE_MESSAGE_BYTES_MAX, fuse_opcode, fuse_unique};
+use crate::wire::fuse::{self, INIT};
 
 const HEADER_BYTES: usize = 40;
 const WRITE_HEADER_BYTES: usize = HEADER_BYTES + 40;
 /// Where the size lies in a read or a write.
 const SIZE_OFFSET: usize = HEADER_BYTES + 16;
 
-const INIT: u32 = 26;
 const READ: u32 = 15;
 const WRITE: u32 = 16;
 const READDIR: u32 = 28;
@@ -30,27 +29,22 @@ pub fn vet(request: &[u8], first: bool) -> Verdict {
     let word =
         |offset: usize| Some(u32::from_le_bytes(*request.get(offset..)?.first_chunk()?) as usize);
     let whole = word(0) == Some(request.len())
-        && (HEADER_BYTES..=FUSE_MESSAGE_BYTES_MAX).contains(&request.len());
-    let (Some(opcode), Some(unique), true) = (fuse_opcode(request), fuse_unique(request), whole)
+        && (HEADER_BYTES..=fuse::MESSAGE_BYTES_MAX).contains(&request.len());
+    let (Some(opcode), Some(unique), true) = (fuse::opcode(request), fuse::unique(request), whole)
     else {
         return Verdict::Malformed;
     };
     let sound = match opcode {
         _ if first != (opcode == INIT) => false,
         READ | READDIR | READDIRPLUS => {
-            word(SIZE_OFFSET).is_some_and(|size| size <= FUSE_DATA_BYTES_MAX as usize)
+            word(SIZE_OFFSET).is_some_and(|size| size <= fuse::DATA_BYTES_MAX as usize)
         }
         WRITE => word(SIZE_OFFSET).is_some_and(|size| WRITE_HEADER_BYTES + size == request.len()),
         // All the rest that a file system needs. Left out: locks, interrupts, ioctl, poll, bmap and DESTROY.
         1..=6 | 8..=14 | 17 | 18 | 20..=27 | 29 | 30 | 34 | 35 | 42 | 43 | 45..=47 | 51..=53 => {
             true
         }
-        _ => {
-            return Verdict::Decline(
-                [&16u32.to_le_bytes()[..], &(-libc::ENOSYS).to_le_bytes(), &unique.to_le_bytes()]
-                    .concat(),
-            );
-        }
+        _ => return Verdict::Decline(fuse::error_reply(unique, libc::ENOSYS)),
     };
     if sound { Verdict::Serve } else { Verdict::Malformed }
 }
@@ -69,7 +63,6 @@ mod tests {
     use super::*;
 
     const LOOKUP: u32 = 1;
-    const UNANSWERED: [u32; 2] = [2, 42];
 
     fn request(opcode: u32, node: u64, body: &[u8]) -> Vec<u8> {
         let length = u32::try_from(HEADER_BYTES + body.len()).unwrap();
@@ -109,7 +102,7 @@ mod tests {
             Some(std::time::Duration::from_secs(60)),
         )
         .unwrap();
-        let mut reply = vec![0; FUSE_MESSAGE_BYTES_MAX];
+        let mut reply = vec![0; fuse::MESSAGE_BYTES_MAX];
         let init =
             request(INIT, 0, [7, 38, 4096, u32::MAX >> 3].map(u32::to_le_bytes).as_flattened());
         assert_eq!((vet(&init, true), vet(&init, false)), (Verdict::Serve, Verdict::Malformed));
@@ -165,7 +158,7 @@ mod tests {
                 *random.choice(&nodes).unwrap(),
                 &[words[..count].as_flattened(), names].concat(),
             );
-            if vet(&request, false) != Verdict::Serve || UNANSWERED.contains(&opcode) {
+            if vet(&request, false) != Verdict::Serve || !fuse::is_answered(opcode) {
                 continue;
             }
             send(&guest, &request, SendFlags::empty()).unwrap();

@@ -4,6 +4,7 @@
 //! speaking the version that it booted with, which makes the protocol part of the format.
 
 mod frame;
+pub mod fuse;
 mod message;
 mod mux;
 
@@ -28,19 +29,3 @@ pub const APT_CONFIG: &str = "/dev/ramet/apt.conf";
 
 /// The agent's first words on the console: the hypervisor can run a kernel.
 pub const BANNER: &str = "ramet: the agent is running";
-
-/// The most that one FUSE message reads or writes: what a local socket takes whole without privilege.
-pub const FUSE_DATA_BYTES_MAX: u32 = 128 << 10;
-
-/// The longest FUSE message.
-pub const FUSE_MESSAGE_BYTES_MAX: usize = FUSE_DATA_BYTES_MAX as usize + 4096;
-
-/// The `unique` field of a FUSE request or reply. It is 0 in a notification.
-pub fn fuse_unique(message: &[u8]) -> Option<u64> {
-    Some(u64::from_le_bytes(*message.get(8..)?.first_chunk()?))
-}
-
-/// The opcode of a FUSE request.
-pub fn fuse_opcode(request: &[u8]) -> Option<u32> {
-    Some(u32::from_le_bytes(*request.get(4..)?.first_chunk()?))
-}
