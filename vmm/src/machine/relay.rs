@@ -8,7 +8,7 @@ use std::os::fd::OwnedFd;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, mpsc};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 use ramet_fs::fuse::{Mount, Options, Scope};
@@ -218,17 +218,22 @@ impl Pump {
     /// From the guest to the view. `answer` gets the agent's answer to the request.
     fn carry_requests(&self, answer: mpsc::Sender<io::Result<Message>>) -> io::Result<()> {
         let (mut answer, mut first) = (Some(answer), true);
+        // `Relay::open` waits for INIT under the machine's lock, so other messages must not put this off.
+        let due = Instant::now() + patience();
         loop {
-            let starting = first || answer.is_some();
-            let message =
-                match self.stream.receive_within(if starting { patience() } else { Duration::MAX })
-                {
-                    Ok(message) => message,
-                    Err(error) => {
-                        answer.map(|answer| answer.send(Err(error)));
-                        return Ok(());
-                    }
-                };
+            let wait = match first || answer.is_some() {
+                true => {
+                    due.checked_duration_since(Instant::now()).ok_or(io::ErrorKind::TimedOut.into())
+                }
+                false => Ok(Duration::MAX),
+            };
+            let message = match wait.and_then(|wait| self.stream.receive_within(wait)) {
+                Ok(message) => message,
+                Err(error) => {
+                    answer.map(|answer| answer.send(Err(error)));
+                    return Ok(());
+                }
+            };
             match message.tag {
                 Tag::Bytes => match vet(&message.payload, std::mem::take(&mut first)) {
                     Verdict::Serve => _ = send(&self.ours, &message.payload, SendFlags::NOSIGNAL)?,

@@ -10,6 +10,9 @@ const WRITE_HEADER_BYTES: usize = HEADER_BYTES + 40;
 /// Where the size lies in a read or a write.
 const SIZE_OFFSET: usize = HEADER_BYTES + 16;
 
+/// Offered a later one, the library waits for a second INIT, for as long as the guest likes.
+const MAJOR_VERSION: usize = 7;
+
 const READ: u32 = 15;
 const WRITE: u32 = 16;
 const READDIR: u32 = 28;
@@ -36,14 +39,26 @@ pub fn vet(request: &[u8], first: bool) -> Verdict {
     };
     let sound = match opcode {
         _ if first != (opcode == INIT) => false,
+        INIT => word(HEADER_BYTES) == Some(MAJOR_VERSION),
         READ | READDIR | READDIRPLUS => {
             word(SIZE_OFFSET).is_some_and(|size| size <= fuse::DATA_BYTES_MAX as usize)
         }
         WRITE => word(SIZE_OFFSET).is_some_and(|size| WRITE_HEADER_BYTES + size == request.len()),
         // All the rest that a file system needs. Left out: locks, interrupts, ioctl, poll, bmap and DESTROY.
-        1..=6 | 8..=14 | 17 | 18 | 20..=27 | 29 | 30 | 34 | 35 | 42 | 43 | 45..=47 | 51..=53 => {
-            true
-        }
+        1..=6
+        | 8..=14
+        | 17
+        | 18
+        | 20..=25
+        | 27
+        | 29
+        | 30
+        | 34
+        | 35
+        | 42
+        | 43
+        | 45..=47
+        | 51..=53 => true,
         _ => return Verdict::Decline(fuse::error_reply(unique, libc::ENOSYS)),
     };
     if sound { Verdict::Serve } else { Verdict::Malformed }
@@ -77,6 +92,19 @@ mod tests {
         .concat()
     }
 
+    fn init(major: u32) -> Vec<u8> {
+        request(INIT, 0, [major, 38, 4096, u32::MAX >> 3].map(u32::to_le_bytes).as_flattened())
+    }
+
+    #[test]
+    fn only_a_first_init_that_ends_the_handshake_passes() {
+        assert_eq!(vet(&init(7), true), Verdict::Serve);
+        let lookup = request(LOOKUP, 1, b"a\0");
+        for (request, first) in [(init(8), true), (init(7), false), (lookup, true)] {
+            assert_eq!(vet(&request, first), Verdict::Malformed);
+        }
+    }
+
     #[test]
     fn no_request_that_passes_panics_the_view_or_reaches_the_machine() {
         static PANICKED: AtomicBool = AtomicBool::new(false);
@@ -103,10 +131,7 @@ mod tests {
         )
         .unwrap();
         let mut reply = vec![0; fuse::MESSAGE_BYTES_MAX];
-        let init =
-            request(INIT, 0, [7, 38, 4096, u32::MAX >> 3].map(u32::to_le_bytes).as_flattened());
-        assert_eq!((vet(&init, true), vet(&init, false)), (Verdict::Serve, Verdict::Malformed));
-        send(&guest, &init, SendFlags::empty()).unwrap();
+        send(&guest, &init(7), SendFlags::empty()).unwrap();
         let _view =
             Mount::from_fd(&workspaces, Scope::Ref(files.clone()), view, &Options::default())
                 .unwrap();
