@@ -22,6 +22,8 @@ use wire::{Control, Event, Mux, Request, Side, Stream, Tag};
 struct Agent {
     workload: workload::Workload,
     mounts: relay::Mounts,
+    /// The arrival of the newest `Freeze` or `Wake` that has had an effect.
+    newest_switch: Mutex<u64>,
 }
 
 fn main() {
@@ -36,14 +38,18 @@ fn run() -> io::Result<std::convert::Infallible> {
         return Err(io::Error::other("the agent runs only as process 1 of a guest"));
     }
     boot::enter_root_disk()?;
-    let agent =
-        Arc::new(Agent { workload: workload::Workload::new()?, mounts: relay::Mounts::default() });
+    let agent = Arc::new(Agent {
+        workload: workload::Workload::new()?,
+        mounts: relay::Mounts::default(),
+        newest_switch: Mutex::default(),
+    });
     thread::spawn({
         let agent = agent.clone();
         move || agent.workload.reap()
     });
     let mux = Mux::new(Side::Guest);
     proxy::start(mux.clone()).map_err(context("offer the proxy"))?;
+    let mut arrival = 0;
     loop {
         let connection = channel::dial()?;
         let mut reader = BufReader::with_capacity(128 << 10, &connection);
@@ -58,10 +64,11 @@ fn run() -> io::Result<std::convert::Infallible> {
                 }
                 Event::Control(Control::Park) => drop(mux.park()),
                 Event::Opened(request, stream) => {
+                    arrival += 1;
                     let agent = agent.clone();
                     // With no thread to be had the stream closes, which the host reports.
                     let _ = thread::Builder::new()
-                        .spawn(move || agent.answer(request, &Arc::new(stream)));
+                        .spawn(move || agent.answer(request, arrival, &Arc::new(stream)));
                 }
             }
         }
@@ -70,19 +77,21 @@ fn run() -> io::Result<std::convert::Infallible> {
 }
 
 impl Agent {
-    fn answer(&self, request: Request, stream: &Arc<Stream>) {
-        if let Err(error) = self.serve(request, stream) {
+    /// `arrival` counts the requests in the order that the host sent them.
+    fn answer(&self, request: Request, arrival: u64, stream: &Arc<Stream>) {
+        if let Err(error) = self.serve(request, arrival, stream) {
             let _ = stream.send(Tag::Failed, error.to_string().as_bytes());
         }
     }
 
-    fn serve(&self, request: Request, stream: &Arc<Stream>) -> io::Result<()> {
+    fn serve(&self, request: Request, arrival: u64, stream: &Arc<Stream>) -> io::Result<()> {
         match request {
             Request::Exec(command) => return exec::run(&self.workload, &command, stream),
             Request::Mount { directory, read_only } => {
                 return self.mounts.attach(&directory, read_only, stream);
             }
             Request::Wake { time_ns, entropy, host_name, certificate } => {
+                let _turn = self.take_turn(arrival)?;
                 sys::set_clock(time_ns)?;
                 sys::reseed(&entropy)?;
                 sys::set_host_name(&host_name)?;
@@ -91,9 +100,10 @@ impl Agent {
                 self.workload.set_frozen(false)?;
             }
             Request::Freeze => {
-                self.workload.set_frozen(true)?;
+                self.take_turn(arrival).and_then(|_turn| self.workload.set_frozen(true))?;
                 // So that the disk of a checkpoint is of use without its memory too.
                 sys::sync_root_disk()?;
+                self.take_turn(arrival).map(|_turn| self.mounts.hold())?;
                 self.mounts.drain();
             }
             Request::Forget { directory } => self.mounts.forget(&directory)?,
@@ -110,6 +120,16 @@ impl Agent {
             }
         }
         stream.send_number(Tag::Done, 0)
+    }
+
+    /// The host gives up on a slow `Freeze` or `Wake`, and sends the other. The older must not undo the newer.
+    fn take_turn(&self, arrival: u64) -> io::Result<MutexGuard<'_, u64>> {
+        let mut newest = lock(&self.newest_switch);
+        if *newest > arrival {
+            return Err(io::Error::other("a later request has overtaken this one"));
+        }
+        *newest = arrival;
+        Ok(newest)
     }
 }
 

@@ -2,8 +2,8 @@
 //!
 //! - A mount outlives its stream. After a restore the host opens a new one, on which the kernel's
 //!   INIT is said again and its reply dropped.
-//! - While the relay is drained no request is in flight. New ones wait in the guest, and go to
-//!   whichever host wakes it.
+//! - Once the relay is held and drained, no request is in flight. New ones wait in the guest, and go
+//!   to whichever host wakes it.
 //! - Notifications have their own thread: one may wait for a lock that a request holds.
 
 use std::collections::{HashMap, HashSet};
@@ -31,7 +31,7 @@ struct Relay {
 #[derive(Default)]
 struct State {
     stream: Option<Arc<Stream>>,
-    drained: bool,
+    held: bool,
     in_flight: HashSet<u64>,
     init: Option<Vec<u8>>,
 }
@@ -50,7 +50,7 @@ impl Mounts {
             stream.receive();
         }
         state.stream = Some(stream.clone());
-        state.drained = false;
+        state.held = false;
         drop(state);
         relay.changed.notify_all();
 
@@ -67,23 +67,23 @@ impl Mounts {
         stale::forget(directory, relay.flags, &relay.device)
     }
 
-    /// Holds back new requests, and waits for the replies to the others.
+    /// Holds back new requests until [`Self::release`].
+    pub fn hold(&self) {
+        lock(&self.0).values().for_each(|relay| lock(&relay.state).held = true);
+    }
+
+    /// Waits for the replies to the requests in flight, unless the mounts are released first.
     pub fn drain(&self) {
         let relays: Vec<_> = lock(&self.0).values().cloned().collect();
         for relay in relays {
-            let mut state = lock(&relay.state);
-            state.drained = true;
-            drop(
-                relay
-                    .changed
-                    .wait_while(state, |state| state.drained && !state.in_flight.is_empty()),
-            );
+            let busy = |state: &mut State| state.held && !state.in_flight.is_empty();
+            drop(relay.changed.wait_while(lock(&relay.state), busy));
         }
     }
 
     pub fn release(&self) {
         for relay in lock(&self.0).values() {
-            if std::mem::take(&mut lock(&relay.state).drained) {
+            if std::mem::take(&mut lock(&relay.state).held) {
                 relay.changed.notify_all();
             }
         }
@@ -130,10 +130,10 @@ impl Relay {
             if opcode == Some(INTERRUPT) {
                 continue;
             }
-            let held = |state: &mut State| state.drained || state.stream.is_none();
+            let barred = |state: &mut State| state.held || state.stream.is_none();
             let mut state = self
                 .changed
-                .wait_while(lock(&self.state), held)
+                .wait_while(lock(&self.state), barred)
                 .unwrap_or_else(PoisonError::into_inner);
             if opcode == Some(fuse::INIT) {
                 state.init = Some(request.to_vec());
@@ -165,7 +165,7 @@ impl Relay {
                     let _ = (&self.device).write(&message.payload);
                     let mut state = lock(&self.state);
                     state.in_flight.remove(&unique);
-                    if state.drained {
+                    if state.held {
                         self.changed.notify_all();
                     }
                 }

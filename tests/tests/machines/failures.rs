@@ -102,5 +102,22 @@ fn a_guest_that_crashes_or_hangs_says_so(lab: &Lab, secret: &str) {
     lab.try_in("broken", "true").says(125, &[&complaint, "vm stop"]);
     assert_eq!(lab.ask_witness("moved"), (secret.to_owned(), 3));
     assert!(lab.ok("vm stop app/broken").contains("without a shutdown"));
+    a_guest_that_comes_back_after_a_missed_checkpoint_runs_on(lab, "moved", &complaint);
     lab.restart();
+}
+
+/// The agent finds the checkpoint's request to freeze and the next command's request to thaw waiting together.
+fn a_guest_that_comes_back_after_a_missed_checkpoint_runs_on(
+    lab: &Lab,
+    branch: &str,
+    complaint: &str,
+) {
+    // Slow to sync, so that the freeze ends last.
+    lab.inside(branch, "dd if=/dev/zero of=/unsynced bs=1M count=4");
+    let pid = &lab.machine(branch)["pid"];
+    lab.sh(".", &format!("kill -STOP {pid}"));
+    lab.fails(format!("checkpoint app/{branch}")).says(1, &[complaint]);
+    let thaw = format!("ramet vm exec app/{branch} -- sync & sleep 1; kill -CONT {pid}; wait $!");
+    lab.sh(".", &thaw);
+    lab.ok(format!("vm exec app/{branch} --timeout 1m -- touch late"));
 }
