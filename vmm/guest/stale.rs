@@ -11,6 +11,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use crate::sys;
+use crate::workload::CGROUP;
 
 const INVAL_INODE: u32 = 2;
 const INVAL_ENTRY: u32 = 3;
@@ -18,7 +19,8 @@ const EXPIRE_ONLY: u32 = 1;
 
 pub fn forget(directory: &str, flags: u64, device: &File) -> io::Result<()> {
     sys::mount("", directory, "", sys::MS_REMOUNT | flags, "")?;
-    let root = Path::new(directory);
+    // `/proc` names files by their true paths, and a share may lie behind a symlink such as `/lib`.
+    let root = &*fs::canonicalize(directory)?;
     let node = |path: &Path| {
         if path == root {
             Some(1)
@@ -65,7 +67,7 @@ fn held_files() -> impl Iterator<Item = PathBuf> {
     let list = |directory: PathBuf| {
         fs::read_dir(directory).into_iter().flatten().flatten().map(|entry| entry.path())
     };
-    let processes = fs::read_to_string("/sys/fs/cgroup/workload/cgroup.procs").unwrap_or_default();
+    let processes = fs::read_to_string(format!("{CGROUP}/cgroup.procs")).unwrap_or_default();
     let processes: Vec<_> = processes.lines().map(|pid| Path::new("/proc").join(pid)).collect();
     processes.into_iter().flat_map(move |at| {
         list(at.join("fd")).chain(list(at.join("map_files"))).chain([at.join("cwd")])

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use crate::{lock, sys};
 
-const CGROUP: &str = "/sys/fs/cgroup/workload";
+pub const CGROUP: &str = "/sys/fs/cgroup/workload";
 
 pub struct Workload {
     members: File,

@@ -6,7 +6,9 @@ use crate::lab::Lab;
 
 pub fn the_workspace_is_the_branch_across_forks_and_restores(lab: &Lab) {
     lab.sh(".", "ramet create data; ramet create models; echo weights >store.mnt/models/main/w");
-    lab.create("--share data/main:/data --share models/main:/opt/models:ro");
+    lab.sh(".", "ramet create notes; printf old >store.mnt/notes/main/n");
+    // In this image `/usr/bin` is a symlink.
+    lab.create("--share data/main:/data --share models/main:/opt/models:ro --share notes/main:/usr/bin/notes");
     let put = |key: &str, text: &str| {
         lab.s3(&format!("-X PUT -H content-type:text/plain -d {text} {key}"))
     };
@@ -33,19 +35,21 @@ pub fn the_workspace_is_the_branch_across_forks_and_restores(lab: &Lab) {
     );
     assert_eq!(on_host("models/main/w"), "weights\n");
 
-    // A process that lives in the workspace, with a file open and another open but unlinked.
+    // A process that lives in the workspace, with files open there and in a share, and one open but unlinked.
     let holder = r#"mkfifo /dev/shm/go /dev/shm/done; echo nameless >gone; test ! -e in/later
-        (cd in; exec 3<../gone 4<more; rm ../gone; cat more >/dev/null; echo >/dev/shm/done; read _ </dev/shm/go
-         { cat <&3; cat task - later <&4; /bin/pwd -P; } >/dev/shm/done 2>&1) &
+        (cd in; exec 3<../gone 4<more 5</bin/notes/n; rm ../gone; cat more /bin/notes/n >/dev/null
+         echo >/dev/shm/done; read _ </dev/shm/go
+         { cat <&3; cat task - later <&4; /bin/pwd -P; cat <&5; } >/dev/shm/done 2>&1) &
         cat /dev/shm/done"#;
     lab.inside("main", holder);
     lab.ok("branch app try --count 2");
     put("app--try-1/in/task", "third");
     put("app--try-1/in/later", "late");
     lab.sh(lab.path("app/try-1"), "printf '?' | dd of=in/more conv=notrunc; rm out");
+    lab.sh(lab.path("notes/main"), "printf new | dd of=n conv=notrunc");
     lab.restart();
     let release = "echo >/dev/shm/go; cat /dev/shm/done";
-    assert_eq!(lab.inside("try-1", release), "nameless\nthird?late/workspace/in");
+    assert_eq!(lab.inside("try-1", release), "nameless\nthird?late/workspace/in\nnew");
     assert_eq!(lab.inside("try-1", "ls"), "in\nlink");
     assert!(lab.inside("try-2", release).starts_with("nameless\nsecond!"));
 
