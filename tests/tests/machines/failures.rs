@@ -1,7 +1,7 @@
 //! Crashes of the daemon, the hypervisor and the guest, and saves that fail.
 
 use std::process::Stdio;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use crate::lab::Lab;
 
@@ -9,12 +9,18 @@ pub fn failures_lose_nothing_that_was_synced(lab: &Lab) {
     lab.create("--disk-size 64M");
     let secret = lab.start_witness();
     lab.ok("checkpoint app base");
+    let saved_at = Instant::now();
     a_failed_save_leaves_the_next_one_whole(lab);
     a_checkpoint_that_is_cut_short_is_whole_or_absent(lab, &secret);
     another_hypervisors_snapshot_is_refused_by_name(lab, &secret);
+    a_cold_start_drops_saved_memory(lab);
     a_guest_that_crashes_or_hangs_says_so(lab, &secret);
 
+    // The steps above have used up most of the minute, or all of it.
+    std::thread::sleep(Duration::from_secs(60).saturating_sub(saved_at.elapsed()));
     lab.ok("branch app/base doomed");
+    a_restored_clock_is_right_within_a_second(lab, "doomed");
+
     lab.inside("doomed", "echo disk >/kept; echo workspace >kept; sync /kept / kept");
     lab.kill();
     lab.serve("");
@@ -23,6 +29,19 @@ pub fn failures_lose_nothing_that_was_synced(lab: &Lab) {
     again.says(0, &["cold boot"]);
     assert_eq!(again.stdout, "disk\nworkspace\n");
     lab.check_root_disk("doomed");
+}
+
+fn a_restored_clock_is_right_within_a_second(lab: &Lab, branch: &str) {
+    let now = || SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs_f64();
+    // The first command waits for the restore, so the second bounds the clock more closely.
+    for _ in 0..2 {
+        let (before, shown, after) = (now(), lab.inside(branch, "adjtimex"), now());
+        let field = |name: &str| -> f64 {
+            shown.split_once(name).unwrap().1.split_whitespace().next().unwrap().parse().unwrap()
+        };
+        let time = field("tv_sec:") + field("tv_usec:") / 1e6;
+        assert!((before - 1.0..after + 1.0).contains(&time), "{time} is not in {before}..{after}");
+    }
 }
 
 fn a_failed_save_leaves_the_next_one_whole(lab: &Lab) {
@@ -84,6 +103,13 @@ fn another_hypervisors_snapshot_is_refused_by_name(lab: &Lab, secret: &str) {
     lab.try_in("moved", "true").says(125, &["was saved by", "99.1.0", "vm start --cold app/moved"]);
     lab.restart();
     assert_eq!(lab.ask_witness("moved"), (secret.to_owned(), 2));
+}
+
+fn a_cold_start_drops_saved_memory(lab: &Lab) {
+    lab.ok("branch app/base cold");
+    assert!(lab.ok("vm start --cold app/cold").contains("cold boot"));
+    lab.inside("cold", "test ! -e /dev/shm/ask");
+    lab.ok("delete app/cold");
 }
 
 fn a_guest_that_crashes_or_hangs_says_so(lab: &Lab, secret: &str) {

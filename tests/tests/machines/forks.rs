@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::fs;
 use std::process::Stdio;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use crate::lab::{Lab, eventually};
 
@@ -16,7 +16,6 @@ pub fn forks_and_rollbacks_take_memory_disk_and_workspace_at_one_instant(lab: &L
     // Never synced, and changed again after the checkpoint.
     lab.inside("parent", "echo pause >/state; echo pause >state");
     lab.ok("checkpoint app/parent paused");
-    let paused_at = SystemTime::now();
     lab.inside("parent", "echo later >/state; echo later >state");
     assert_eq!(lab.ask_witness("parent"), (secret.clone(), 2));
     lab.ok("branch app/paused child --count 2");
@@ -40,19 +39,13 @@ pub fn forks_and_rollbacks_take_memory_disk_and_workspace_at_one_instant(lab: &L
 
     lab.ok("delete app/parent app/busy app/paused app/disks app/disks-too");
     lab.ok("gc app --drop-auto");
-    eventually("a stopped clock would show", || paused_at.elapsed().unwrap().as_secs() >= 4);
-    let now = || SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs();
     let mut uuids = HashSet::new();
     for child in ["child-1", "child-2"] {
-        let before = now();
-        let shown = lab.inside(
-            child,
-            "cat /proc/sys/kernel/random/uuid; date +%s; hostname; cat /state state",
-        );
-        let [uuid, time, name, "pause", "pause"] = shown.lines().collect::<Vec<_>>()[..] else {
+        let shown =
+            lab.inside(child, "cat /proc/sys/kernel/random/uuid; hostname; cat /state state");
+        let [uuid, name, "pause", "pause"] = shown.lines().collect::<Vec<_>>()[..] else {
             panic!("{shown}")
         };
-        assert!((before - 1..=now()).contains(&time.parse().unwrap()), "{time} is not {before}");
         assert!(name == child && uuids.insert(uuid.to_owned()));
         assert_eq!(lab.ask_witness(child), (secret.clone(), 2));
         lab.inside(child, &format!("echo {child} >/state; mkdir /{child}"));
