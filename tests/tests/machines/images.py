@@ -70,6 +70,7 @@ files |= {"config.json": json.dumps(config).encode(), "manifest.json": json.dump
 write("saved.tar", archive(*(entry(name, data) for name, data in files.items())))
 write("root.tar.gz", gzip.compress(lower))
 write("climbing.tar", archive(entry("../escaped", b"x")))
+write("deep.tar", archive(entry("d/" * 20_000 + "f", b"x")))
 escape = entry("out", type=tarfile.SYMTYPE, linkname=os.getcwd())
 write("linking.tar", archive(escape, entry("out/escaped", b"x")))
 

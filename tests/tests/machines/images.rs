@@ -93,6 +93,7 @@ fn bad_images_are_refused_and_leave_no_machine() {
         ("--image cut.tar.gz", "cannot be unpacked"),
         ("--image note", "cannot use the image"),
         ("--image climbing.tar", "climbs out"),
+        ("--image deep.tar", "too long a path"),
         ("--image forged", "does not match its digest"),
         (&format!("--image {}/team/app:v2", images.registry), "does not offer team/app"),
         ("--disk-size 1M", "--disk-size"),

@@ -19,6 +19,8 @@ use crate::error::Doing;
 use crate::{Error, Result};
 
 const LINKS_FOLLOWED_MAX: usize = 40;
+/// Each directory on a path is a key of the map, so a path costs the square of its length.
+const PATH_BYTES_MAX: usize = 4096;
 
 pub struct Layers {
     spool: PathBuf,
@@ -180,6 +182,9 @@ impl Layers {
                 b".." => drop(resolved.pop()),
                 _ => resolved.push(name),
             }
+            if resolved.as_os_str().len() > PATH_BYTES_MAX {
+                return Err(invalid(path, "is too long a path"));
+            }
             if let Some(Node { content: Content::Symlink(target), .. }) = self.nodes.get(&resolved)
             {
                 followed += 1;
@@ -220,5 +225,5 @@ impl Layers {
 }
 
 fn invalid(path: &Path, why: &str) -> io::Error {
-    io::Error::new(io::ErrorKind::InvalidData, format!("{} {why}", path.display()))
+    io::Error::new(io::ErrorKind::InvalidData, format!("{:.150} {why}", path.to_string_lossy()))
 }
