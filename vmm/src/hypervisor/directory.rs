@@ -7,8 +7,10 @@ use std::os::unix::fs::{DirBuilderExt, symlink};
 use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
 
-use crate::Result;
 use crate::error::Doing;
+use crate::{Error, Result};
+
+const STATE_BYTES_MAX: u64 = 16 << 20;
 
 /// Holds a hypervisor's sockets, and a link to its files. Dropping it removes it.
 pub struct Directory {
@@ -82,7 +84,6 @@ impl Drop for Directory {
 
 /// Takes the device state that a hypervisor has written in `working`.
 pub(super) fn take_state(working: &Path) -> Result<Vec<u8>> {
-    const STATE_BYTES_MAX: u64 = 16 << 20;
     // A jailed hypervisor owns this directory, and is trusted no more than its guest.
     let flags =
         rustix::fs::OFlags::NOFOLLOW | rustix::fs::OFlags::NONBLOCK | rustix::fs::OFlags::CLOEXEC;
@@ -91,9 +92,30 @@ pub(super) fn take_state(working: &Path) -> Result<Vec<u8>> {
         rustix::fs::open(&path, flags, rustix::fs::Mode::empty()).doing("open the device state")?;
     let mut state = Vec::new();
     File::from(file)
-        .take(STATE_BYTES_MAX)
+        .take(STATE_BYTES_MAX + 1)
         .read_to_end(&mut state)
         .doing("read the device state")?;
     fs::remove_file(path).doing("remove the device state")?;
+    if state.len() as u64 > STATE_BYTES_MAX {
+        return Err(Error::Hypervisor(format!(
+            "its device state exceeds {} MiB",
+            STATE_BYTES_MAX >> 20
+        )));
+    }
     Ok(state)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_oversized_device_state_is_refused_and_not_cut_short() {
+        let working = tempfile::tempdir().unwrap();
+        let take = |size_bytes| {
+            File::create(working.path().join("state")).unwrap().set_len(size_bytes).unwrap();
+            take_state(working.path()).ok().map(|state| state.len() as u64)
+        };
+        assert_eq!([STATE_BYTES_MAX, STATE_BYTES_MAX + 1].map(take), [Some(STATE_BYTES_MAX), None]);
+    }
 }
