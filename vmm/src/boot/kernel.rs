@@ -5,7 +5,8 @@ use std::fs::{self, File};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use super::{decompress, modules};
+use super::modules;
+use crate::compression::decompress;
 use crate::error::Doing;
 use crate::{Error, Result};
 

@@ -5,8 +5,9 @@ use std::fs::{self, File};
 use std::io::{BufReader, Read};
 use std::path::Path;
 
-use super::{cpio, decompress};
+use super::cpio;
 use crate::Result;
+use crate::compression::decompress;
 use crate::error::Doing;
 
 /// One that `modules.dep` does not list is built in. ext4 asks for CRC32C without depending on it.

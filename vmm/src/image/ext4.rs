@@ -2,17 +2,17 @@
 //! have set in the folder: owners, special modes, devices and extended attributes.
 
 use std::fs::{self, File, Metadata};
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 
-use tar::EntryType;
-
-use super::SPARE_BYTES;
 use crate::error::Doing;
 use crate::{Error, Result, programs};
+
+/// Free space of a root disk whose size is not given. It costs nothing until it is used.
+const SPARE_BYTES: u64 = 8 << 30;
 
 /// What a path should be.
 #[derive(Clone, Default)]
@@ -26,33 +26,11 @@ pub struct Attributes {
     pub xattrs: Vec<(String, Vec<u8>)>,
 }
 
-impl Attributes {
-    pub fn of_entry(entry: &mut tar::Entry<impl Read>) -> io::Result<Self> {
-        let extensions = entry.pax_extensions()?.into_iter().flatten().flatten();
-        let xattr = |pax: tar::PaxExtension| {
-            Some((pax.key().ok()?.strip_prefix("SCHILY.xattr.")?.into(), pax.value_bytes().into()))
-        };
-        let xattrs = extensions.filter_map(xattr).collect();
-        let header = entry.header();
-        let kind = match header.entry_type() {
-            EntryType::Directory => libc::S_IFDIR,
-            EntryType::Symlink => libc::S_IFLNK,
-            EntryType::Char => libc::S_IFCHR,
-            EntryType::Block => libc::S_IFBLK,
-            EntryType::Fifo => libc::S_IFIFO,
-            _ => libc::S_IFREG,
-        };
-        // Archivers leave blank the fields that they have no use for.
-        let number = |field: io::Result<Option<u32>>| field.ok().flatten().unwrap_or(0);
-        Ok(Self {
-            mode: kind | if kind == libc::S_IFLNK { 0o777 } else { header.mode()? & 0o7777 },
-            uid: header.uid().unwrap_or(0),
-            gid: header.gid().unwrap_or(0),
-            mtime: header.mtime().unwrap_or(0).min(i32::MAX as u64),
-            device: (number(header.device_major()), number(header.device_minor())),
-            xattrs,
-        })
-    }
+/// Whether the file at `path` holds a file system already.
+pub fn is_image(path: &Path) -> bool {
+    let mut magic = [0; 2];
+    File::open(path).and_then(|file| file.read_exact_at(&mut magic, 1080)).is_ok()
+        && magic == [0x53, 0xef]
 }
 
 /// A disk with the contents of `folder`. What the calling user owns there, root owns in the guest.

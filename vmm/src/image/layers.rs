@@ -14,7 +14,7 @@ use std::path::{Component, Path, PathBuf};
 use tar::EntryType;
 
 use super::ext4::Attributes;
-use crate::boot::decompress;
+use crate::compression::decompress;
 use crate::error::Doing;
 use crate::{Error, Result};
 
@@ -119,7 +119,7 @@ impl Layers {
             return Ok(());
         }
 
-        let mut attributes = Attributes::of_entry(entry)?;
+        let mut attributes = attributes_of(entry)?;
         let target = entry.link_name()?.unwrap_or_default().into_owned();
         let content = match kind {
             EntryType::Directory => Content::Directory,
@@ -222,6 +222,33 @@ impl Layers {
         let attributes = Attributes { mode: libc::S_IFDIR | 0o755, ..Attributes::default() };
         Node { content: Content::Directory, attributes, layer: self.layer }
     }
+}
+
+fn attributes_of(entry: &mut tar::Entry<impl Read>) -> io::Result<Attributes> {
+    let extensions = entry.pax_extensions()?.into_iter().flatten().flatten();
+    let xattr = |pax: tar::PaxExtension| {
+        Some((pax.key().ok()?.strip_prefix("SCHILY.xattr.")?.into(), pax.value_bytes().into()))
+    };
+    let xattrs = extensions.filter_map(xattr).collect();
+    let header = entry.header();
+    let kind = match header.entry_type() {
+        EntryType::Directory => libc::S_IFDIR,
+        EntryType::Symlink => libc::S_IFLNK,
+        EntryType::Char => libc::S_IFCHR,
+        EntryType::Block => libc::S_IFBLK,
+        EntryType::Fifo => libc::S_IFIFO,
+        _ => libc::S_IFREG,
+    };
+    // Archivers leave blank the fields that they have no use for.
+    let number = |field: io::Result<Option<u32>>| field.ok().flatten().unwrap_or(0);
+    Ok(Attributes {
+        mode: kind | if kind == libc::S_IFLNK { 0o777 } else { header.mode()? & 0o7777 },
+        uid: header.uid().unwrap_or(0),
+        gid: header.gid().unwrap_or(0),
+        mtime: header.mtime().unwrap_or(0).min(i32::MAX as u64),
+        device: (number(header.device_major()), number(header.device_minor())),
+        xattrs,
+    })
 }
 
 fn invalid(path: &Path, why: &str) -> io::Error {

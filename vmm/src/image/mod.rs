@@ -7,7 +7,6 @@ mod oci;
 mod registry;
 
 use std::fs::{self, File};
-use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use tempfile::TempDir;
@@ -15,9 +14,6 @@ use tempfile::TempDir;
 use crate::error::Doing;
 use crate::{Error, Result};
 use layers::Layers;
-
-/// Free space of a root disk whose size is not given. It costs nothing until it is used.
-const SPARE_BYTES: u64 = 8 << 30;
 
 /// An ext4 file system in a local file, which lasts as long as this does.
 pub struct RootDisk {
@@ -42,7 +38,7 @@ impl RootDisk {
         let mut layers = Layers::new(work.join("files"))?;
         match image.map(|image| (image, Path::new(image))) {
             None => busybox::install(&mut layers)?,
-            Some((_, path)) if is_ext4(path) => {
+            Some((_, path)) if ext4::is_image(path) => {
                 match size_bytes {
                     Some(size_bytes) => ext4::resize(path, &disk.path, size_bytes)?,
                     None => disk.path = path.to_owned(),
@@ -88,10 +84,4 @@ pub fn scratch() -> Result<TempDir> {
         TempDir::new_in("/var/tmp")
     };
     roomy.or_else(|_| TempDir::new()).doing("make a temporary folder")
-}
-
-fn is_ext4(path: &Path) -> bool {
-    let mut magic = [0; 2];
-    File::open(path).and_then(|file| file.read_exact_at(&mut magic, 1080)).is_ok()
-        && magic == [0x53, 0xef]
 }
