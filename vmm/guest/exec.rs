@@ -46,8 +46,8 @@ pub fn run(workload: &Workload, command: &Command, stream: &Arc<Stream>) -> io::
     let feeder = stream.clone();
     thread::Builder::new().spawn(move || feed(&feeder, input))?;
 
-    while !output.forward(stream, Some(&status), true).1 {}
-    let _ = (0..LEFTOVER_CHUNKS).all(|_| output.forward(stream, None, false).0);
+    while !output.forward(stream, Some(&status), true).has_exited {}
+    let _ = (0..LEFTOVER_CHUNKS).all(|_| output.forward(stream, None, false).had_output);
     let mut code = [255];
     let _ = status.read_exact(&mut code);
     let _ = stream.send_number(Tag::Exit, code[0].into());
@@ -98,17 +98,18 @@ struct Output {
     buffer: Vec<u8>,
 }
 
+/// What one [`Output::forward`] found.
+struct Round {
+    had_output: bool,
+    has_exited: bool,
+}
+
 impl Output {
-    /// Sends one chunk of each source that has one. Returns whether any had, and whether `status` is ready.
-    fn forward(
-        &mut self,
-        stream: &Stream,
-        status: Option<&PipeReader>,
-        wait: bool,
-    ) -> (bool, bool) {
+    /// Sends one chunk of each source that has one.
+    fn forward(&mut self, stream: &Stream, status: Option<&PipeReader>, wait: bool) -> Round {
         let [stdout, stderr] =
             self.sources.each_ref().map(|source| source.as_ref().map_or(-1, File::as_raw_fd));
-        let [stdout, stderr, ended] =
+        let [stdout, stderr, has_exited] =
             sys::readable([stdout, stderr, status.map_or(-1, AsRawFd::as_raw_fd)], wait);
         for ((source, ready), tag) in
             self.sources.iter_mut().zip([stdout, stderr]).zip([Tag::Bytes, Tag::Stderr])
@@ -119,6 +120,6 @@ impl Output {
                 None => {}
             }
         }
-        (stdout || stderr, ended)
+        Round { had_output: stdout || stderr, has_exited }
     }
 }

@@ -60,7 +60,7 @@ impl Hypervisors {
     }
 
     /// Whether KVM is there, and has not failed.
-    pub fn kvm(&self) -> Result<()> {
+    fn kvm(&self) -> Result<()> {
         if let Some((why, hint)) = kvm_obstacle() {
             return Err(Error::missing(format!("KVM is not usable: {why}"), hint));
         }

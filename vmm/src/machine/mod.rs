@@ -205,10 +205,7 @@ impl Machines {
     ) -> Result<T> {
         self.slot(files).with(|running| {
             let ran = running.is_some();
-            if let Err(error) = Running::suspend(running) {
-                tracing::warn!("{} is replaced without saving its memory: {error}", address(files));
-                *running = None;
-            }
+            suspend_or_kill(files, running);
             let replaced = replace();
             if ran {
                 self.resume_if_saved(files, running)?;
@@ -228,19 +225,10 @@ impl Machines {
     /// Suspends every machine, and starts no more.
     pub fn close(&self) {
         self.closed.store(true, Ordering::SeqCst);
-        let suspend = |slot: &Slot, running: &mut Option<Running>| {
-            if let Err(error) = Running::suspend(running) {
-                tracing::warn!(
-                    "{} is stopped without saving its memory: {error}",
-                    address(&slot.files)
-                );
-            }
-            *running = None;
-        };
         let slots = self.all();
         thread::scope(|scope| {
             slots.iter().for_each(|slot| {
-                _ = scope.spawn(move || slot.with(|running| suspend(slot, running)))
+                _ = scope.spawn(move || slot.with(|running| suspend_or_kill(&slot.files, running)))
             })
         });
         self.backing.lock().take();
@@ -338,6 +326,13 @@ fn tidy(machines: &Weak<Machines>) {
             .retain(|_, slot| Arc::strong_count(slot) > 1 || slot.running.lock().is_some());
         drop(machines);
         thread::sleep(TIDY_INTERVAL);
+    }
+}
+
+fn suspend_or_kill(files: &Files, running: &mut Option<Running>) {
+    if let Err(error) = Running::suspend(running) {
+        tracing::warn!("{} is stopped without saving its memory: {error}", address(files));
+        *running = None;
     }
 }
 
