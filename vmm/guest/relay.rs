@@ -2,8 +2,8 @@
 //!
 //! - A mount outlives its stream. After a restore the host opens a new one, on which the kernel's
 //!   INIT is said again and its reply dropped.
-//! - While the relay is drained no request is in flight. New ones wait in the guest, and go to
-//!   whichever host wakes it.
+//! - Once the relay is held and drained, no request is in flight. New ones wait in the guest, and go
+//!   to whichever host wakes it.
 //! - Notifications have their own thread: one may wait for a lock that a request holds.
 
 use std::collections::{HashMap, HashSet};
@@ -13,15 +13,10 @@ use std::os::fd::AsRawFd;
 use std::sync::{Arc, Condvar, Mutex, PoisonError, mpsc};
 use std::thread;
 
-use crate::wire::{
-    FUSE_DATA_BYTES_MAX, FUSE_MESSAGE_BYTES_MAX, Stream, Tag, fuse_opcode, fuse_unique,
-};
+use crate::wire::{Stream, Tag, fuse};
 use crate::{context, lock, stale, sys};
 
-const FORGET: u32 = 2;
-const INIT: u32 = 26;
 const INTERRUPT: u32 = 36;
-const BATCH_FORGET: u32 = 42;
 
 #[derive(Default)]
 pub struct Mounts(Mutex<HashMap<String, Arc<Relay>>>);
@@ -36,7 +31,7 @@ struct Relay {
 #[derive(Default)]
 struct State {
     stream: Option<Arc<Stream>>,
-    drained: bool,
+    held: bool,
     in_flight: HashSet<u64>,
     init: Option<Vec<u8>>,
 }
@@ -55,7 +50,7 @@ impl Mounts {
             stream.receive();
         }
         state.stream = Some(stream.clone());
-        state.drained = false;
+        state.held = false;
         drop(state);
         relay.changed.notify_all();
 
@@ -72,23 +67,23 @@ impl Mounts {
         stale::forget(directory, relay.flags, &relay.device)
     }
 
-    /// Holds back new requests, and waits for the replies to the others.
+    /// Holds back new requests until [`Self::release`].
+    pub fn hold(&self) {
+        lock(&self.0).values().for_each(|relay| lock(&relay.state).held = true);
+    }
+
+    /// Waits for the replies to the requests in flight, unless the mounts are released first.
     pub fn drain(&self) {
         let relays: Vec<_> = lock(&self.0).values().cloned().collect();
         for relay in relays {
-            let mut state = lock(&relay.state);
-            state.drained = true;
-            drop(
-                relay
-                    .changed
-                    .wait_while(state, |state| state.drained && !state.in_flight.is_empty()),
-            );
+            let busy = |state: &mut State| state.held && !state.in_flight.is_empty();
+            drop(relay.changed.wait_while(lock(&relay.state), busy));
         }
     }
 
     pub fn release(&self) {
         for relay in lock(&self.0).values() {
-            if std::mem::take(&mut lock(&relay.state).drained) {
+            if std::mem::take(&mut lock(&relay.state).held) {
                 relay.changed.notify_all();
             }
         }
@@ -116,7 +111,7 @@ impl Relay {
 
     /// Sends the kernel's requests to the host.
     fn collect(&self) {
-        let mut buffer = vec![0; FUSE_MESSAGE_BYTES_MAX];
+        let mut buffer = vec![0; fuse::MESSAGE_BYTES_MAX];
         loop {
             let request = match (&self.device).read(&mut buffer) {
                 Ok(length) => &buffer[..length],
@@ -130,21 +125,21 @@ impl Relay {
                 }
                 Err(_) => return,
             };
-            let opcode = fuse_opcode(request);
+            let opcode = fuse::opcode(request);
             // Every request is quick, and the freezer's signal must not abort one.
             if opcode == Some(INTERRUPT) {
                 continue;
             }
-            let held = |state: &mut State| state.drained || state.stream.is_none();
+            let barred = |state: &mut State| state.held || state.stream.is_none();
             let mut state = self
                 .changed
-                .wait_while(lock(&self.state), held)
+                .wait_while(lock(&self.state), barred)
                 .unwrap_or_else(PoisonError::into_inner);
-            if opcode == Some(INIT) {
+            if opcode == Some(fuse::INIT) {
                 state.init = Some(request.to_vec());
             }
-            let unanswered = matches!(opcode, Some(FORGET | BATCH_FORGET));
-            state.in_flight.extend(fuse_unique(request).filter(|_| !unanswered));
+            let answered = opcode.is_some_and(fuse::is_answered);
+            state.in_flight.extend(fuse::unique(request).filter(|_| answered));
             let stream = state.stream.clone();
             drop(state);
             if stream.is_none_or(|stream| stream.send(Tag::Bytes, request).is_err()) {
@@ -160,7 +155,7 @@ impl Relay {
         thread::spawn(move || relay.notify(&notifications, &acknowledger));
         let mut negotiated = resumed;
         while let Some(mut message) = stream.receive() {
-            match fuse_unique(&message.payload) {
+            match fuse::unique(&message.payload) {
                 None | Some(0) => drop(queue.send(message.payload)),
                 Some(unique) => {
                     if !std::mem::replace(&mut negotiated, true) {
@@ -170,7 +165,7 @@ impl Relay {
                     let _ = (&self.device).write(&message.payload);
                     let mut state = lock(&self.state);
                     state.in_flight.remove(&unique);
-                    if state.drained {
+                    if state.held {
                         self.changed.notify_all();
                     }
                 }
@@ -182,9 +177,7 @@ impl Relay {
     fn fail_in_flight(&self) {
         const EIO: i32 = 5;
         for unique in lock(&self.state).in_flight.drain() {
-            let _ = (&self.device).write(
-                &[&16u32.to_le_bytes()[..], &(-EIO).to_le_bytes(), &unique.to_le_bytes()].concat(),
-            );
+            let _ = (&self.device).write(&fuse::error_reply(unique, EIO));
         }
         self.changed.notify_all();
     }
@@ -205,7 +198,7 @@ impl Relay {
 /// Lowers `max_write` and `max_pages` in the reply to INIT to what the host's relay carries.
 fn limit_sizes(reply: &mut [u8]) {
     if let Some(fields) = reply.get_mut(36..46) {
-        fields[..4].copy_from_slice(&FUSE_DATA_BYTES_MAX.to_le_bytes());
-        fields[8..].copy_from_slice(&(FUSE_DATA_BYTES_MAX / 4096).to_le_bytes()[..2]);
+        fields[..4].copy_from_slice(&fuse::DATA_BYTES_MAX.to_le_bytes());
+        fields[8..].copy_from_slice(&(fuse::DATA_BYTES_MAX / 4096).to_le_bytes()[..2]);
     }
 }

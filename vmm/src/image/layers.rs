@@ -14,11 +14,13 @@ use std::path::{Component, Path, PathBuf};
 use tar::EntryType;
 
 use super::ext4::Attributes;
-use crate::boot::decompress;
+use crate::compression::decompress;
 use crate::error::Doing;
 use crate::{Error, Result};
 
 const LINKS_FOLLOWED_MAX: usize = 40;
+/// Each directory on a path is a key of the map, so a path costs the square of its length.
+const PATH_BYTES_MAX: usize = 4096;
 
 pub struct Layers {
     spool: PathBuf,
@@ -117,7 +119,7 @@ impl Layers {
             return Ok(());
         }
 
-        let mut attributes = Attributes::of_entry(entry)?;
+        let mut attributes = attributes_of(entry)?;
         let target = entry.link_name()?.unwrap_or_default().into_owned();
         let content = match kind {
             EntryType::Directory => Content::Directory,
@@ -180,6 +182,9 @@ impl Layers {
                 b".." => drop(resolved.pop()),
                 _ => resolved.push(name),
             }
+            if resolved.as_os_str().len() > PATH_BYTES_MAX {
+                return Err(invalid(path, "is too long a path"));
+            }
             if let Some(Node { content: Content::Symlink(target), .. }) = self.nodes.get(&resolved)
             {
                 followed += 1;
@@ -219,6 +224,33 @@ impl Layers {
     }
 }
 
+fn attributes_of(entry: &mut tar::Entry<impl Read>) -> io::Result<Attributes> {
+    let extensions = entry.pax_extensions()?.into_iter().flatten().flatten();
+    let xattr = |pax: tar::PaxExtension| {
+        Some((pax.key().ok()?.strip_prefix("SCHILY.xattr.")?.into(), pax.value_bytes().into()))
+    };
+    let xattrs = extensions.filter_map(xattr).collect();
+    let header = entry.header();
+    let kind = match header.entry_type() {
+        EntryType::Directory => libc::S_IFDIR,
+        EntryType::Symlink => libc::S_IFLNK,
+        EntryType::Char => libc::S_IFCHR,
+        EntryType::Block => libc::S_IFBLK,
+        EntryType::Fifo => libc::S_IFIFO,
+        _ => libc::S_IFREG,
+    };
+    // Archivers leave blank the fields that they have no use for.
+    let number = |field: io::Result<Option<u32>>| field.ok().flatten().unwrap_or(0);
+    Ok(Attributes {
+        mode: kind | if kind == libc::S_IFLNK { 0o777 } else { header.mode()? & 0o7777 },
+        uid: header.uid().unwrap_or(0),
+        gid: header.gid().unwrap_or(0),
+        mtime: header.mtime().unwrap_or(0).min(i32::MAX as u64),
+        device: (number(header.device_major()), number(header.device_minor())),
+        xattrs,
+    })
+}
+
 fn invalid(path: &Path, why: &str) -> io::Error {
-    io::Error::new(io::ErrorKind::InvalidData, format!("{} {why}", path.display()))
+    io::Error::new(io::ErrorKind::InvalidData, format!("{:.150} {why}", path.to_string_lossy()))
 }

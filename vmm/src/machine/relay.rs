@@ -8,7 +8,7 @@ use std::os::fd::OwnedFd;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, mpsc};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 use ramet_fs::fuse::{Mount, Options, Scope};
@@ -22,7 +22,7 @@ use super::vetting::{Verdict, vet};
 use crate::Result;
 use crate::error::Doing;
 use crate::link::{Link, patience};
-use crate::wire::{FUSE_MESSAGE_BYTES_MAX, Message, Request, Stream, Tag, fuse_unique};
+use crate::wire::{Message, Request, Stream, Tag, fuse};
 
 const BACKLOG_BYTES_MAX: usize = 64 << 20;
 const NOTICE_DEADLINE: Duration = Duration::from_secs(1);
@@ -218,17 +218,22 @@ impl Pump {
     /// From the guest to the view. `answer` gets the agent's answer to the request.
     fn carry_requests(&self, answer: mpsc::Sender<io::Result<Message>>) -> io::Result<()> {
         let (mut answer, mut first) = (Some(answer), true);
+        // `Relay::open` waits for INIT under the machine's lock, so other messages must not put this off.
+        let due = Instant::now() + patience();
         loop {
-            let starting = first || answer.is_some();
-            let message =
-                match self.stream.receive_within(if starting { patience() } else { Duration::MAX })
-                {
-                    Ok(message) => message,
-                    Err(error) => {
-                        answer.map(|answer| answer.send(Err(error)));
-                        return Ok(());
-                    }
-                };
+            let wait = match first || answer.is_some() {
+                true => {
+                    due.checked_duration_since(Instant::now()).ok_or(io::ErrorKind::TimedOut.into())
+                }
+                false => Ok(Duration::MAX),
+            };
+            let message = match wait.and_then(|wait| self.stream.receive_within(wait)) {
+                Ok(message) => message,
+                Err(error) => {
+                    answer.map(|answer| answer.send(Err(error)));
+                    return Ok(());
+                }
+            };
             match message.tag {
                 Tag::Bytes => match vet(&message.payload, std::mem::take(&mut first)) {
                     Verdict::Serve => _ = send(&self.ours, &message.payload, SendFlags::NOSIGNAL)?,
@@ -248,7 +253,7 @@ impl Pump {
 
     /// From the view to the queue.
     fn collect(&self, queue: &mpsc::Sender<Vec<u8>>) -> io::Result<()> {
-        let mut buffer = vec![0; FUSE_MESSAGE_BYTES_MAX];
+        let mut buffer = vec![0; fuse::MESSAGE_BYTES_MAX];
         while let (length @ 1.., _) =
             rustix::io::retry_on_intr(|| recv(&self.ours, &mut buffer[..], RecvFlags::empty()))?
         {
@@ -270,7 +275,7 @@ impl Pump {
             self.advanced.notify_all();
             return Ok(());
         }
-        self.progress.lock().notified += u64::from(fuse_unique(message) == Some(0));
+        self.progress.lock().notified += u64::from(fuse::unique(message) == Some(0));
         self.stream.send(Tag::Bytes, message)
     }
 }
