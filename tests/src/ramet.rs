@@ -1,7 +1,7 @@
 //! One store, used through the real binary.
 
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, poll};
@@ -112,8 +112,7 @@ impl Ramet {
             .map(Path::to_owned)
             .into_iter()
             .chain(std::env::split_paths(&inherited));
-        let mut command = Command::new(program);
-        command.current_dir(self.dir()).stdin(Stdio::null());
+        let mut command = self.sandbox.program(program);
         command.env("PATH", std::env::join_paths(path).unwrap()).env("RAMET_STORE", self.store());
         // Whoever runs the tests may have a git configuration, or none.
         command.env("GIT_CONFIG_GLOBAL", Path::new("/dev/null")).env("GIT_CONFIG_NOSYSTEM", "1");

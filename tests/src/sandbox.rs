@@ -1,12 +1,13 @@
 //! A temporary directory that is cleaned up however its test ends.
 
+use std::ffi::OsStr;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
 /// A temporary directory, with a watchdog. When the sandbox is dropped, or its test dies or passes the deadline,
-/// the watchdog kills the daemons of the stores in it, unmounts all that is mounted in it, and removes it.
+/// the watchdog kills what was started in it, unmounts all that is mounted in it, and removes it.
 pub struct Sandbox {
     root: PathBuf,
     watchdog: Child,
@@ -39,7 +40,14 @@ impl Sandbox {
         &self.root
     }
 
-    /// Has the watchdog kill `pid` too. Its command line must name a path in the sandbox.
+    /// `program`, set to run in the directory. It ends with the sandbox, and so does all that it starts.
+    pub fn program(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = Command::new(program);
+        command.current_dir(&self.root).stdin(Stdio::null()).env("RAMET_TEST_SANDBOX", &self.root);
+        command
+    }
+
+    /// Has the watchdog kill `pid`, whatever its environment. Its command line must name a path in the sandbox.
     pub fn adopt(&self, pid: u32) {
         std::fs::write(self.root.join(format!("{pid}.pid")), format!("{pid}\n")).unwrap();
     }

@@ -6,15 +6,29 @@ read -r -t "$2"
 overdue=$(($? > 128))
 ((overdue)) && echo "the test passed its deadline of $2 s" >&2
 
-# A pid may have been reused: only a process that names this sandbox is ours.
-files=("$root"/*.pid)
-for entry in "$root"/*; do
-    # Looking inside a mount would hang if its daemon does.
-    grep -qF -- " ${entry// /\\040} " /proc/self/mounts || files+=("$entry/daemon.pid")
-done
-for file in "${files[@]}"; do
-    read -r pid 2>/dev/null <"$file" || continue
-    grep -qsF -- "$root" "/proc/$pid/cmdline" && kill -KILL "$pid" && killed+=("$pid")
+# Prints the ids of the processes that the test started, and of no others.
+started() {
+    # Each inherits the sandbox's mark, wherever its store is and whoever its parent has become.
+    grep -lsxzF -- "RAMET_TEST_SANDBOX=$root" /proc/[0-9]*/environ | cut -d/ -f3
+
+    # One with a cleared environment has a pid file. The id may have been reused, so it must name the sandbox too.
+    local entry file pid files=("$root"/*.pid)
+    for entry in "$root"/*; do
+        # Looking inside a FUSE mount would hang if its daemon does.
+        grep -qF -- " ${entry// /\\040} fuse" /proc/self/mounts || files+=("$entry/daemon.pid")
+    done
+    for file in "${files[@]}"; do
+        read -r pid 2>/dev/null <"$file" && grep -qsF -- "$root" "/proc/$pid/cmdline" && echo "$pid"
+    done
+}
+
+# A command may start a daemon just before it is killed, so look until nothing new is found.
+killed=() known=-1
+while ((${#killed[@]} > known)); do
+    known=${#killed[@]}
+    for pid in $(started); do
+        kill -KILL "$pid" 2>/dev/null && killed[pid]=$pid
+    done
 done
 
 awk -v root="$root/" 'index($2, root) == 1 { print $2 }' /proc/self/mounts | sort -r | while read -r escaped; do

@@ -86,8 +86,7 @@ fn a_store_may_have_a_long_path_with_spaces() {
 #[test]
 fn with_no_configuration_the_store_and_its_mount_are_in_the_home_directory() {
     let ramet = Ramet::unstarted();
-    // The link lets the sandbox find this daemon.
-    let script = r#"unset RAMET_STORE XDG_DATA_HOME && export HOME=$PWD && ln -s .local/share/ramet store
+    let script = r#"unset RAMET_STORE XDG_DATA_HOME && export HOME=$PWD
                     ramet create app >&2 && ls ~/mnt/ramet/app && test -S ~/.local/share/ramet/api.sock"#;
     assert_eq!(ramet.sh("", script), "main\n");
 }
@@ -103,4 +102,20 @@ fn the_flags_of_serve_hold_for_later_starts() {
     ramet.serve("--no-mount");
     ramet.restart();
     assert!(mounted(&ramet).is_empty());
+}
+
+#[test]
+fn a_sandbox_ends_every_daemon_of_its_own_and_no_other() {
+    let (ramet, other) = (Ramet::unstarted(), Ramet::start());
+    let pids = ramet.sh(
+        "",
+        r#"RAMET_STORE=deep/down ramet serve --detach --no-mount --no-s3 >&2
+           env -i "$(command -v ramet)" --store "$PWD/bare" serve --detach --no-mount --no-s3 >&2
+           cat deep/down/daemon.pid bare/daemon.pid && rm deep/down/daemon.pid"#,
+    );
+    let runs = |pid| fs::read(format!("/proc/{pid}/cmdline")).is_ok_and(|line| !line.is_empty());
+    assert_eq!(pids.lines().filter(|pid| runs(*pid)).count(), 2);
+    drop(ramet);
+    assert!(!pids.lines().any(runs));
+    other.ok("status");
 }
