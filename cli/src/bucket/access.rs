@@ -182,6 +182,11 @@ impl Access {
         self.options.get(ENDPOINT).map(String::as_str)
     }
 
+    /// The public half of an S3 key.
+    pub fn key_id(&self) -> Option<&str> {
+        self.options.get("access_key_id").map(String::as_str)
+    }
+
     /// What no message may show.
     pub(super) fn secrets(&self) -> Vec<String> {
         let secrets = SECRET_OPTIONS.iter().filter_map(|name| self.options.get(*name));

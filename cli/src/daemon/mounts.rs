@@ -185,6 +185,20 @@ impl Mounts {
         }
     }
 
+    /// Refuses a directory that leads into the store or into one of its mounts.
+    pub fn require_outside(&self, directory: &Path) -> Result<()> {
+        let entries = self.entries.lock();
+        let resolved = resolve(&entries, directory)?;
+        let Some(ours) =
+            entries.keys().chain([&self.store]).find(|ours| resolved.starts_with(ours))
+        else {
+            return Ok(());
+        };
+        let why =
+            format!("{} is inside {}, which is Ramet's own", directory.display(), ours.display());
+        Err(Error::new("refused", why).hint("choose a directory on another disk"))
+    }
+
     /// Unmounts everything, and forgets nothing.
     pub fn close(&self) {
         for entry in self.entries.lock().values_mut() {

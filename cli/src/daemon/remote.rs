@@ -1,6 +1,5 @@
 //! The daemon's remote: connecting it, now and at each start, and the thread that publishes.
 
-use std::path::Path;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
@@ -86,11 +85,18 @@ impl Daemon {
                 "to move, copy the objects to the new bucket, and attach a new --store to that",
             ));
         }
+        if self.s3.keys.list().iter().any(|key| remote.access.key_id() == Some(&key.id)) {
+            return Err(Error::new(
+                "refused",
+                "the key is this store's own, and a store cannot be its own remote",
+            )
+            .hint("unset the AWS_ variables that `ramet env` gave, and set those of the bucket"));
+        }
         if remote.cache_bytes.is_some_and(|bytes| bytes < MIN_CACHE_BYTES) {
             return Err(Error::misuse("the cache is too small").hint("give it 16M or more"));
         }
         if let Some(directory) = remote.access.directory().filter(|path| path.is_absolute()) {
-            self.check_outside(directory)?;
+            self.mounts.require_outside(directory)?;
             std::fs::create_dir_all(directory)
                 .doing(format_args!("make {}", directory.display()))?;
         }
@@ -109,27 +115,5 @@ impl Daemon {
             *worker = Some(store.start_remote()?);
         }
         discovered.doing("attach every volume of the remote, which is set all the same")
-    }
-
-    /// Refuses a directory that the daemon serves or owns.
-    pub fn check_outside(&self, directory: &Path) -> Result<()> {
-        let mut ours = self
-            .mounts
-            .list()
-            .into_iter()
-            .map(|mount| mount.path)
-            .chain([self.dir.path().to_owned()]);
-        match ours.find(|path| directory.starts_with(path)) {
-            None => Ok(()),
-            Some(path) => Err(Error::new(
-                "refused",
-                format!(
-                    "{} is inside {}, which is Ramet's own",
-                    directory.display(),
-                    path.display()
-                ),
-            )
-            .hint("choose a directory on another disk")),
-        }
     }
 }

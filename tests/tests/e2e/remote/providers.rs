@@ -80,3 +80,18 @@ fn a_profile_gives_the_key_and_no_output_or_object_shows_it() {
         shown.contains("app: published") && shown.contains("RAMETMAN") && !shown.contains(secret)
     );
 }
+
+#[test]
+fn a_store_cannot_be_its_own_remote() {
+    let ramet = Ramet::start();
+    ramet.sh("", "ramet create app && mkdir side && ln -s store.mnt/app/main link");
+    for inside in ["link/x", "side/../store.mnt/app/main/x", "side/../store/x"] {
+        let set = format!("remote set file://{}/{inside}", ramet.dir().display());
+        ramet.fails(set).says(1, &["Ramet's own"]);
+    }
+    let own_gateway = r#"unset AWS_PROFILE; export HOME=$PWD; eval "$(ramet env)"
+                         ramet remote set s3://app/x --endpoint "$AWS_ENDPOINT_URL""#;
+    ramet.try_sh("", own_gateway).says(1, &["its own remote", "ramet env"]);
+    ramet.fails("remote show").says(1, &["has no remote"]);
+    assert_eq!(ramet.ok("ls app"), "");
+}
