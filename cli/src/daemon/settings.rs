@@ -43,7 +43,7 @@ impl SettingsFile {
             Err(error) => Err(error.into()),
             Ok(bytes) => serde_json::from_slice(&bytes).map_err(|error| {
                 Error::new("damaged", error)
-                    .hint("mend the file, or delete it to forget the saved mounts and listeners")
+                    .hint("mend the file, or move it aside to forget mounts, listeners and buckets; then, if the store had a remote, run `ramet remote set` first")
             }),
         };
         Ok(Self {

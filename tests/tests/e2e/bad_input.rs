@@ -79,7 +79,7 @@ fn under_json_every_error_is_json_with_a_code() {
 fn damaged_settings_are_named_and_left_alone() {
     let (ramet, _) = empty_volume();
     ramet.sh("", "ramet stop && echo '{' > store/settings.json");
-    ramet.run("list").says(1, &["settings.json", "hint: "]);
+    ramet.run("list").says(1, &["settings.json", "hint: ", "ramet remote set"]);
     assert_eq!(ramet.sh("", "cat store/settings.json && rm store/settings.json"), "{\n");
     assert_eq!(ramet.names("list"), ["app"]);
 }
