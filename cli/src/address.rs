@@ -21,6 +21,11 @@ impl Address {
         self.reference.as_deref().unwrap_or(MAIN)
     }
 
+    /// `VOLUME/REF`, with `main` spelled out.
+    pub fn label(&self) -> String {
+        format!("{}/{}", self.volume, self.name())
+    }
+
     /// Refuses a bare volume, for a `command` that would destroy something in `main`.
     pub fn require_ref(&self, command: &str) -> Result<()> {
         if self.reference.is_some() {
@@ -55,6 +60,17 @@ impl Address {
     /// The API's path for the ref, followed by `rest`.
     pub fn ref_url(&self, rest: &str) -> String {
         self.volume_url(&format!("/refs/{}{rest}", escape(self.name())))
+    }
+}
+
+/// Parses the argument of a command that takes no ref.
+pub fn whole_volume(text: &str) -> Result<Address> {
+    match text.parse()? {
+        Address { volume, reference: Some(_) } => {
+            Err(Error::misuse(format!("this command takes a whole volume, and {text} is a ref"))
+                .hint(format!("write {volume}: its refs share their blocks and their settings")))
+        }
+        address => Ok(address),
     }
 }
 

@@ -9,6 +9,12 @@ use utoipa::ToSchema;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+/// The exit status for Ramet's own failure, where the others are those of a user's command.
+pub const OWN_FAILURE: u8 = 125;
+
+/// The status with which a shell reports a death by SIGPIPE.
+pub const PIPE_CLOSED: u8 = 141;
+
 /// Why a request failed.
 #[derive(Clone, Debug, Deserialize, Serialize, ToSchema, thiserror::Error)]
 #[error("{message}")]

@@ -4,13 +4,11 @@ use std::borrow::Cow;
 use std::fmt::{self, Display};
 use std::io::{self, BufWriter, Write};
 
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use ramet_fs::path::is_unsafe;
 use serde::Serialize;
 
-use crate::error::{Doing, Error, Failure, Result};
-
-/// The status with which a shell reports a death by SIGPIPE.
-const PIPE_CLOSED: u8 = 141;
+use crate::error::{Doing, Error, Failure, PIPE_CLOSED, Result};
 
 /// Writes to standard output through a buffer. A reader that has left, as `head` does, ends the command quietly.
 pub fn to_stdout(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
@@ -58,6 +56,25 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     text.chars()
         .map(|c| if is_unsafe(c) { c.escape_default().to_string() } else { c.to_string() })
         .collect()
+}
+
+/// A line of `status`: a label, and its text in a column.
+pub fn status_line(out: &mut dyn Write, label: &str, text: &str) -> io::Result<()> {
+    writeln!(out, "{label:<8}{}", printable(text))
+}
+
+/// Drawn on standard error, if that is a terminal, and cleared when it is dropped.
+pub fn progress_bar(length: Option<u64>) -> ProgressBar {
+    let (bar, template) = match length {
+        Some(length) => (
+            ProgressBar::new(length),
+            "{wide_bar} {bytes} of {total_bytes}, {bytes_per_sec}, {eta} left",
+        ),
+        None => (ProgressBar::no_length(), "{spinner} {bytes}, {bytes_per_sec}"),
+    };
+    let style =
+        ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
+    bar.with_style(style).with_finish(ProgressFinish::AndClear)
 }
 
 /// Rows in aligned columns. A column that is empty in every row is left out.

@@ -1,7 +1,5 @@
 //! What a ref has changed, and promoting that into a branch.
 
-use std::io::{BufWriter, Write};
-
 use axum::Json;
 use axum::extract::{Path, State};
 use axum::response::IntoResponse;
@@ -21,9 +19,6 @@ use crate::daemon::Daemon;
 use crate::error::{Error, Result};
 use crate::ref_path::FilePath;
 use crate::units;
-
-/// An error's message lists so many conflicts. Its details list them all.
-const LISTED_CONFLICTS: usize = 50;
 
 pub fn routes() -> Routes {
     Routes::new().routes(routes!(diff)).routes(routes!(patch)).routes(routes!(promote))
@@ -174,11 +169,7 @@ async fn patch(
             Ok(diff.check_patch().map(|()| diff)?)
         })
         .await?;
-    let body = blocking_body(move |out| {
-        let mut out = BufWriter::with_capacity(1 << 16, out);
-        diff.write_patch(&mut out)?;
-        Ok(out.flush()?)
-    });
+    let body = blocking_body(move |out| Ok(diff.write_patch(out)?));
     Ok(([(CONTENT_TYPE, "text/x-diff")], body))
 }
 
@@ -333,16 +324,10 @@ fn conflict(source: &Files, target: &Files, conflicts: &[merge::Conflict]) -> Er
         target.reference().name(),
         units::count(conflicts.len() as u64, "conflict", "conflicts")
     );
-    for conflict in conflicts.iter().take(LISTED_CONFLICTS) {
-        let path = match conflict.reason {
-            merge::Reason::Machine => String::new(),
-            _ => format!("{}: ", FilePath(conflict.path.clone())),
-        };
-        message += &format!("\n  {path}{}", describe(conflict.reason).1);
-    }
-    if conflicts.len() > LISTED_CONFLICTS {
-        message += "\n  … --json lists them all";
-    }
+    message += &list_conflicts(conflicts.iter().map(|conflict| match conflict.reason {
+        merge::Reason::Machine => describe(conflict.reason).1.to_owned(),
+        reason => format!("{}: {}", FilePath(conflict.path.clone()), describe(reason).1),
+    }));
     let is_machine = |conflict: &merge::Conflict| conflict.reason == merge::Reason::Machine;
     let mut hints = Vec::new();
     if !conflicts.iter().all(is_machine) {
@@ -354,4 +339,11 @@ fn conflict(source: &Files, target: &Files, conflicts: &[merge::Conflict]) -> Er
     let mut error = Error::new("conflict", message).hint(hints.join("; "));
     error.details = Some(Box::new(serde_json::json!({ "conflicts": views(conflicts) })));
     error
+}
+
+/// The first conflicts, as lines to follow an error's message. Its details hold them all.
+pub fn list_conflicts(conflicts: impl ExactSizeIterator<Item = String>) -> String {
+    const LISTED: usize = 50;
+    let rest = (conflicts.len() > LISTED).then(|| "… --json lists them all".to_owned());
+    conflicts.take(LISTED).chain(rest).flat_map(|line| ["\n  ".to_owned(), line]).collect()
 }

@@ -52,7 +52,7 @@ async fn create_disk(
     body: Body,
 ) -> Reply<DiskView> {
     let mut body = blocking_reader(body);
-    let address = format!("{}/{}/{}", at.volume, at.reference, query.path);
+    let address = format!("{}/{}", at.label(), query.path);
     let what = format!("make {address}");
     let create = move |daemon: &crate::daemon::Daemon| {
         let files = at.files(daemon)?;

@@ -16,9 +16,9 @@ use tokio::sync::mpsc;
 use utoipa::ToSchema;
 use utoipa_axum::routes;
 
-use super::machines::{first_line, start_notices};
+use super::machines::start_notices;
 use super::refs::RefPath;
-use super::{Routes, Shared, blocking_reader};
+use super::{Routes, Shared, blocking_reader, first_line};
 use crate::daemon::Daemon;
 use crate::error::{Doing, Error, Result};
 
@@ -76,7 +76,7 @@ pub enum ExecEvent {
 async fn exec(State(daemon): Shared, Path(path): Path<RefPath>, body: Body) -> Result<Body> {
     let mut input = BufReader::new(blocking_reader(body));
     let (events, mut stream) = mpsc::channel(8);
-    let what = format!("run a command in {}/{}", path.volume, path.reference);
+    let what = format!("run a command in {}", path.label());
     let begin = move |daemon: &Daemon| {
         let ExecRequest { command: arguments, environment, directory, terminal, timeout_ms } =
             first_line(&mut input)?;

@@ -1,6 +1,6 @@
 //! A ref's files without a mount: listing, reading, and copying in, out and between refs.
 
-use std::io::{self, BufWriter, Read, Write};
+use std::io::{self, Read};
 use std::path::PathBuf;
 
 use axum::Json;
@@ -291,11 +291,7 @@ async fn read_archive(
     if name.is_empty() {
         name = if top.is_directory() { b".".into() } else { own };
     }
-    let body = blocking_body(move |out| {
-        let mut out = BufWriter::with_capacity(256 << 10, out);
-        tree.export(top, &name, &mut out)?;
-        Ok(out.flush()?)
-    });
+    let body = blocking_body(move |out| Ok(tree.export(top, &name, out)?));
     Ok(([(CONTENT_TYPE, "application/x-tar")], body))
 }
 

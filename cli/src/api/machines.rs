@@ -1,6 +1,6 @@
 //! The machine of a branch.
 
-use std::io::{BufRead, BufReader, Read};
+use std::io::BufReader;
 
 use axum::Json;
 use axum::body::Body;
@@ -15,12 +15,10 @@ use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 
 use super::refs::RefPath;
-use super::{Input, Reply, Routes, Shared, blocking_body, blocking_reader};
+use super::{Input, Reply, Routes, Shared, blocking_body, blocking_reader, first_line};
 use crate::address::Address;
 use crate::daemon::Daemon;
 use crate::error::{Doing, Error, Result};
-
-const REQUEST_BYTES_MAX: u64 = 1 << 20;
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -185,14 +183,6 @@ pub fn start_notices(daemon: &Daemon, files: &Files, start: &Start) -> Result<Ve
     Ok(notices)
 }
 
-/// Reads the line of JSON that begins a streamed body.
-pub fn first_line<T: serde::de::DeserializeOwned>(body: &mut impl BufRead) -> Result<T> {
-    let mut line = Vec::new();
-    body.take(REQUEST_BYTES_MAX).read_until(b'\n', &mut line)?;
-    serde_json::from_slice(&line)
-        .map_err(|error| Error::misuse(format!("the request's first line is wrong: {error}")))
-}
-
 /// Does `act`, which returns notices, and describes the machine as it then is.
 async fn change(
     State(daemon): Shared,
@@ -200,7 +190,7 @@ async fn change(
     verb: &str,
     act: impl FnOnce(&Daemon, &Files) -> Result<Vec<String>> + Send + 'static,
 ) -> Reply<MachineView> {
-    let address = format!("{}/{}", path.volume, path.reference);
+    let address = path.label();
     let what = format!("{verb} {address}");
     let work = move |daemon: &Daemon| {
         let files = path.files(daemon)?;
@@ -260,7 +250,7 @@ async fn create_machine(
     body: Body,
 ) -> Reply<Option<MachineView>> {
     let mut body = BufReader::new(blocking_reader(body));
-    let what = format!("give {}/{} a machine", path.volume, path.reference);
+    let what = format!("give {} a machine", path.label());
     let create = move |daemon: &Daemon| {
         let MachineRequest { memory_mib, cpus, hypervisor, jail, environment, shares, dry_run } =
             first_line(&mut body)?;
@@ -288,13 +278,7 @@ fn resolve_share(
     let address: Address = address.parse()?;
     let files = daemon.workspaces.files(&address.volume, address.name())?;
     let (volume, reference) = (files.volume().id().0, files.reference().id().0);
-    Ok(machine::Share {
-        address: format!("{}/{}", address.volume, address.name()),
-        volume,
-        reference,
-        directory,
-        read_only,
-    })
+    Ok(machine::Share { address: address.label(), volume, reference, directory, read_only })
 }
 
 /// Remove a branch's machine, with its root disk

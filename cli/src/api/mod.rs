@@ -19,7 +19,7 @@ pub mod upkeep;
 pub mod upstream;
 pub mod volumes;
 
-use std::io::{self, Read};
+use std::io::{self, BufRead, BufWriter, Read, Write};
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -176,14 +176,23 @@ pub fn blocking_reader(body: Body) -> impl Read + Send + 'static {
     SyncIoBridge::new(StreamReader::new(body.into_data_stream().map_err(io::Error::other)))
 }
 
+/// Reads the line of JSON that begins a streamed body.
+pub fn first_line<T: DeserializeOwned>(body: &mut impl BufRead) -> Result<T> {
+    const MAX_LINE_BYTES: u64 = 1 << 20;
+    let mut line = Vec::new();
+    body.take(MAX_LINE_BYTES).read_until(b'\n', &mut line)?;
+    serde_json::from_slice(&line)
+        .map_err(|error| Error::misuse(format!("the request's first line is wrong: {error}")))
+}
+
 /// A response's body, which blocking code writes. If that fails, the client sees a stream that breaks off.
-pub fn blocking_body(
-    produce: impl FnOnce(&mut dyn io::Write) -> Result<()> + Send + 'static,
-) -> Body {
+pub fn blocking_body(produce: impl FnOnce(&mut dyn Write) -> Result<()> + Send + 'static) -> Body {
     const PIPE_BYTES: usize = 256 << 10;
     let (writer, reader) = tokio::io::duplex(PIPE_BYTES);
-    let mut writer = SyncIoBridge::new(writer);
-    let produced = tokio::task::spawn_blocking(move || produce(&mut writer));
+    let mut writer = BufWriter::with_capacity(PIPE_BYTES, SyncIoBridge::new(writer));
+    let produced = tokio::task::spawn_blocking(move || {
+        produce(&mut writer).and_then(|()| Ok(writer.flush()?))
+    });
     let end = async {
         let produced =
             produced.await?.inspect_err(|error| tracing::error!("a response broke off: {error}"));

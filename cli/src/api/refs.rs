@@ -49,6 +49,11 @@ pub struct RefPath {
 }
 
 impl RefPath {
+    /// `VOLUME/REF`.
+    pub fn label(&self) -> String {
+        format!("{}/{}", self.volume, self.reference)
+    }
+
     pub fn files(&self, daemon: &Daemon) -> Result<Files> {
         Ok(daemon.workspaces.files(&self.volume, &self.reference)?)
     }
@@ -389,7 +394,7 @@ async fn rollback(
             let done = known.and_then(|_| {
                 daemon.machines.replace(&files, || daemon.workspaces.rollback(&files, to))
             });
-            let done = done.doing(format_args!("roll back {}/{}", path.volume, path.reference))?;
+            let done = done.doing(format_args!("roll back {}", path.label()))?;
             let view = |info| RefView::of(files.volume(), info);
             Ok(Json(RolledBack { to: view(done.to), undo: view(done.undo) }))
         })

@@ -1,6 +1,6 @@
 //! The files inside a machine's root disk, with no guest and no mount. The routes mirror those of a ref's own files.
 
-use std::io::{self, BufWriter, Write};
+use std::io;
 
 use axum::Json;
 use axum::extract::{Path, Query, State};
@@ -106,9 +106,7 @@ async fn read_root_disk_file(
     };
     let Found { tree, path, .. } = daemon.blocking(open).await?;
     let body = blocking_body(move |out| {
-        let mut out = BufWriter::with_capacity(256 << 10, out);
-        io::copy(&mut RootDisk::open(&tree)?.reader(&path, 0)?, &mut out)?;
-        Ok(out.flush()?)
+        Ok(io::copy(&mut RootDisk::open(&tree)?.reader(&path, 0)?, out).map(drop)?)
     });
     Ok(([(CONTENT_TYPE, "application/octet-stream")], body))
 }
@@ -127,10 +125,6 @@ async fn read_root_disk_archive(
     if name.is_empty() {
         name = if entry.kind == Kind::Directory { b".".into() } else { entry.name };
     }
-    let body = blocking_body(move |out| {
-        let mut out = BufWriter::with_capacity(256 << 10, out);
-        RootDisk::open(&tree)?.export(&path, &name, &mut out)?;
-        Ok(out.flush()?)
-    });
+    let body = blocking_body(move |out| Ok(RootDisk::open(&tree)?.export(&path, &name, out)?));
     Ok(([(CONTENT_TYPE, "application/x-tar")], body))
 }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use utoipa_axum::routes;
 
-use super::changes::{ConflictView, Status};
+use super::changes::{ConflictView, Status, list_conflicts};
 use super::refs::{RefPath, RefView};
 use super::volumes::{Created, VolumePath};
 use super::{Input, Reply, Routes, Shared};
@@ -17,9 +17,6 @@ use crate::daemon::Daemon;
 use crate::error::{Doing, Error, Result};
 use crate::ref_path::FilePath;
 use crate::units;
-
-/// An error's message lists so many conflicts. Its details list them all.
-const LISTED_CONFLICTS: usize = 50;
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -126,12 +123,9 @@ fn conflict(done: &Exchanged, written: Vec<KeyChange>, pull: &str) -> Error {
         0 => format!("{count}, and nothing has changed"),
         some => format!("{count}, after {}", units::count(some, "write", "writes")),
     };
-    for (key, clash) in done.conflicts.iter().take(LISTED_CONFLICTS) {
-        message += &format!("\n  {}: {}", FilePath(key.clone().into_bytes()), describe(*clash).1);
-    }
-    if done.conflicts.len() > LISTED_CONFLICTS {
-        message += "\n  … --json lists them all";
-    }
+    message += &list_conflicts(done.conflicts.iter().map(|(key, clash)| {
+        format!("{}: {}", FilePath(key.clone().into_bytes()), describe(*clash).1)
+    }));
     let ways = [
         (Clash::BothChanged, format!("choose a side with `{pull} --prefer upstream|local`")),
         (Clash::FileAndFolder, "move aside what is in the way".into()),

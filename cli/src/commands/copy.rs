@@ -14,12 +14,12 @@ use ramet_fs::copy::lands_inside;
 use tar::{Archive, EntryType};
 
 use super::Context;
-use super::create::{progress_bar, upload_folder};
+use super::create::upload_folder;
 use super::files::{broke_off, print_file};
 use crate::api::files::{Copied, CopyRequest, FileKind, FileView, own_name};
 use crate::client::escape;
 use crate::error::{Doing, Error, Result};
-use crate::output::warn;
+use crate::output::{progress_bar, warn};
 use crate::ref_path::{FilePath, Location};
 use crate::units;
 

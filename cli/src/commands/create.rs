@@ -5,7 +5,6 @@ use std::io::{self, IsTerminal, Read};
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::de::DeserializeOwned;
 
 use super::Context;
@@ -14,7 +13,7 @@ use crate::api::volumes::{CreateRequest, Created};
 use crate::bucket::AccessFlags;
 use crate::daemon::mounts::MountView;
 use crate::error::{Doing, Error, Result};
-use crate::output::{self, printable};
+use crate::output::{self, printable, progress_bar};
 use crate::pack::Folder;
 use crate::units;
 
@@ -119,18 +118,4 @@ pub fn upload_folder<T: DeserializeOwned>(
     let folder = Folder::new(source, ours.collect())?;
     let progress = progress_bar(io::stderr().is_terminal().then(|| folder.estimate_bytes()));
     context.client.upload("PUT", url, |out| folder.pack(&mut progress.wrap_write(out)))
-}
-
-/// Drawn on standard error, if that is a terminal, and cleared when it is dropped.
-pub fn progress_bar(length: Option<u64>) -> ProgressBar {
-    let (bar, template) = match length {
-        Some(length) => (
-            ProgressBar::new(length),
-            "{wide_bar} {bytes} of {total_bytes}, {bytes_per_sec}, {eta} left",
-        ),
-        None => (ProgressBar::no_length(), "{spinner} {bytes}, {bytes_per_sec}"),
-    };
-    let style =
-        ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
-    bar.with_style(style).with_finish(ProgressFinish::AndClear)
 }

@@ -1,7 +1,7 @@
 //! `serve`, `status`, `metrics` and `stop`.
 
 use std::fs::File;
-use std::io::{self, Write};
+use std::io;
 
 use clap::Args;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -12,7 +12,8 @@ use crate::api::status::{self, Stopped};
 use crate::client::{READY_FLAG, spawn_daemon};
 use crate::daemon::{Daemon, Options, process};
 use crate::error::{Error, Failure, Result};
-use crate::{output, units};
+use crate::output::{self, status_line};
+use crate::units;
 
 /// How long a daemon that has closed its store may take to end.
 const EXIT_WAIT: Timespec = Timespec { tv_sec: 30, tv_nsec: 0 };
@@ -62,30 +63,26 @@ impl Status {
 fn print_status(context: &Context, status: &status::Status) -> Result<()> {
     context.print(status, |out| {
         let started = units::relative(&status.started);
-        line(
+        status_line(
             out,
             "daemon",
             &format!("ramet {}, pid {}, started {started}", status.version, status.pid),
         )?;
         let volumes = units::count(status.volumes, "volume", "volumes");
         let free = units::size(status.free_bytes);
-        line(out, "store", &format!("{} ({volumes}, {free} free)", status.store.display()))?;
-        line(out, "api", &status.socket.to_string_lossy())?;
-        line(out, "nbd", &status.nbd.to_string_lossy())?;
-        line(out, "vm", &status.machines.describe())?;
+        status_line(out, "store", &format!("{} ({volumes}, {free} free)", status.store.display()))?;
+        status_line(out, "api", &status.socket.to_string_lossy())?;
+        status_line(out, "nbd", &status.nbd.to_string_lossy())?;
+        status_line(out, "vm", &status.machines.describe())?;
         if let Some(url) = &status.metrics {
-            line(out, "metrics", url)?;
+            status_line(out, "metrics", url)?;
         }
         for mount in &status.mounts {
-            line(out, "mount", &super::mounts::describe(mount))?;
+            status_line(out, "mount", &super::mounts::describe(mount))?;
         }
-        line(out, "s3", &status.s3.to_string())?;
+        status_line(out, "s3", &status.s3.to_string())?;
         status.remote.iter().try_for_each(|remote| super::remote::describe(out, remote))
     })
-}
-
-pub fn line(out: &mut dyn Write, label: &str, text: &str) -> io::Result<()> {
-    writeln!(out, "{label:<8}{}", output::printable(text))
 }
 
 #[derive(Args)]

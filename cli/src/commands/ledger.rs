@@ -73,7 +73,7 @@ pub fn warn_of_unseen(context: &Context, branch: &Address) {
         Ok(unseen) => unseen,
         Err(error) => return output::warn(format_args!("cannot read the ledger: {error}")),
     };
-    let branch = format!("{}/{}", branch.volume, branch.name());
+    let branch = branch.label();
     let earlier = unseen.len().saturating_sub(WARNED_OF);
     for EffectView { effect, .. } in &unseen[earlier..] {
         output::warn(format_args!("{branch} has not seen {effect}"));

@@ -7,15 +7,13 @@ use std::time::Duration;
 use clap::{Args, Subcommand};
 
 use super::Context;
-use super::create::progress_bar;
-use super::daemon::line;
 use crate::address::Address;
 use crate::api::remote::{HostView, PublicationView, RemoteView, SyncRequest, TakenOver};
 use crate::bucket::AccessFlags;
 use crate::client::escape;
 use crate::daemon::remote::RemoteSettings;
 use crate::error::Result;
-use crate::output::{self, Table};
+use crate::output::{self, Table, progress_bar, status_line};
 use crate::units;
 
 const PROGRESS_PERIOD: Duration = Duration::from_millis(200);
@@ -62,18 +60,24 @@ pub fn describe(out: &mut dyn Write, view: &RemoteView) -> io::Result<()> {
     let endpoint = view.endpoint.as_ref().map(|url| format!(" at {url}")).unwrap_or_default();
     let limit = view.cache_bytes.map(|bytes| format!(", cache of {}", units::size(bytes)));
     let (fetched, limit) = (units::size(view.fetched_bytes), limit.unwrap_or_default());
-    line(
+    status_line(
         out,
         "remote",
         &format!("{}{endpoint} (host {}, {fetched} fetched{limit})", view.url, view.host),
     )?;
     for volume in &view.volumes {
-        line(out, "", &summary(volume))?;
+        status_line(out, "", &summary(volume))?;
         if let Some(problem) = &volume.problem {
-            line(out, "", &format!("  {problem}"))?;
-            problem.hint.iter().try_for_each(|hint| line(out, "", &format!("  hint: {hint}")))?;
+            status_line(out, "", &format!("  {problem}"))?;
+            problem
+                .hint
+                .iter()
+                .try_for_each(|hint| status_line(out, "", &format!("  hint: {hint}")))?;
         }
-        volume.notices.iter().try_for_each(|notice| line(out, "", &format!("  {notice}")))?;
+        volume
+            .notices
+            .iter()
+            .try_for_each(|notice| status_line(out, "", &format!("  {notice}")))?;
     }
     Ok(())
 }

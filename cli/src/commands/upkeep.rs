@@ -5,23 +5,13 @@ use std::io::{self, Write};
 use clap::Args;
 
 use super::Context;
-use crate::address::Address;
+use crate::address::{Address, whole_volume};
 use crate::api::upkeep::{
     Durability, GcRequest, GcView, SettingsRequest, SettingsView, VerifyRequest, VerifyView,
 };
 use crate::error::{Doing, Error, Result};
 use crate::output::{self, printable};
 use crate::units;
-
-pub fn whole_volume(text: &str) -> Result<Address> {
-    match text.parse()? {
-        Address { volume, reference: Some(_) } => {
-            Err(Error::misuse(format!("this command takes a whole volume, and {text} is a ref"))
-                .hint(format!("write {volume}: its refs share their blocks and their settings")))
-        }
-        address => Ok(address),
-    }
-}
 
 /// Reports each problem, and fails if there is one.
 fn report<'a>(

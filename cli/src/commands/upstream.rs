@@ -5,8 +5,7 @@ use std::io::{self, Write};
 use clap::{Args, Subcommand};
 
 use super::Context;
-use super::upkeep::whole_volume;
-use crate::address::Address;
+use crate::address::{Address, whole_volume};
 use crate::api::changes::Status;
 use crate::api::upstream::{
     ExchangeView, PullRequest, PullSide, PushRequest, SkippedView, UpstreamView,
@@ -95,8 +94,7 @@ impl Pull {
             context.client.post(&address.ref_url("/pull"), &PullRequest { dry_run, prefer })?;
         warn_of(context, &done.skipped);
         context.print(&done, |out| {
-            let (url, branch) =
-                (printable(&done.url), format!("{}/{}", address.volume, address.name()));
+            let (url, branch) = (printable(&done.url), address.label());
             if done.changes.is_empty() {
                 return writeln!(out, "no file to change: {branch} is up to date with {url}");
             }

@@ -15,11 +15,10 @@ use self::signals::Relay;
 use super::Context;
 use crate::address::Address;
 use crate::api::files::Settled;
-use crate::error::{Doing, Error, Result};
+use crate::error::{Doing, Error, OWN_FAILURE, Result};
 use crate::output;
 
 /// The statuses that `env` and `docker run` use too.
-const OWN_FAILURE: u8 = 125;
 const NOT_EXECUTABLE: u8 = 126;
 const NOT_FOUND: u8 = 127;
 
@@ -74,7 +73,7 @@ impl Run {
         let mut command = Command::new(&self.command[0]);
         command.args(&self.command[1..]).env("PWD", &at).env_remove("OLDPWD");
         command.env("RAMET_STORE", context.client.store().path());
-        command.env("RAMET_REF", format!("{}/{}", self.address.volume, self.address.name()));
+        command.env("RAMET_REF", self.address.label());
         let enter = move || {
             if let Err(error) = namespace::enter(&source, &at) {
                 output::report(&error, json);

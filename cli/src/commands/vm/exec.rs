@@ -10,13 +10,11 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use super::terminal::{self, RawMode};
 use super::{Branch, Context};
 use crate::api::exec::{ExecEvent, ExecInput, ExecRequest};
-use crate::error::{Doing, Error, Result};
+use crate::error::{Doing, Error, OWN_FAILURE, PIPE_CLOSED, Result};
 use crate::{output, units};
 
-/// As `timeout` and `env` have them.
+/// As `timeout` has it.
 const TIMED_OUT: u8 = 124;
-const OWN_FAILURE: u8 = 125;
-const BROKEN_PIPE: u8 = 128 + 13;
 /// How soon the guest hears that the terminal was resized.
 const RESIZE_CHECK: Timespec = Timespec { tv_sec: 0, tv_nsec: 200_000_000 };
 
@@ -93,7 +91,7 @@ impl Exec {
             };
             match (shown, event) {
                 (Err(error), _) if error.kind() == io::ErrorKind::BrokenPipe => {
-                    return Ok(BROKEN_PIPE);
+                    return Ok(PIPE_CLOSED);
                 }
                 (Err(error), _) => return Err(error).doing("write the command's output"),
                 (Ok(()), ExecEvent::Exit(status)) => return Ok(status),
