@@ -254,7 +254,11 @@ impl Container {
         while !out.is_empty() {
             let number = usize::try_from(position / FRAME_BYTES as u64).unwrap_or(usize::MAX);
             let skip = usize::try_from(position % FRAME_BYTES as u64).unwrap_or(0);
-            let (part, rest) = out.split_at_mut(out.len().min(FRAME_BYTES - skip));
+            // Raw frames in a row take one read.
+            let frames =
+                self.frames[number..].iter().take((skip + out.len()).div_ceil(FRAME_BYTES));
+            let raw = frames.take_while(|frame| frame.codec == Codec::Raw).count();
+            let (part, rest) = out.split_at_mut(out.len().min(raw.max(1) * FRAME_BYTES - skip));
             self.read_frame(&self.frames[number], skip, part)?;
             position += part.len() as u64;
             out = rest;

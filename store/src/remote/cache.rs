@@ -20,6 +20,9 @@ use crate::host::Disk;
 use crate::metrics::{CacheUse, Counter};
 use crate::{BLOCK_BYTES, Error, Result, VolumeId};
 
+/// At a usual 100 MB/s, so many chunks take about as long as one round trip to a bucket.
+const SMALL_PACK_CHUNKS: u32 = 8;
+
 /// A pack, as far as the cache must know it.
 #[derive(Clone, Copy)]
 pub(super) struct Object {
@@ -50,7 +53,7 @@ impl Object {
         }
     }
 
-    fn index(self) -> Chunk {
+    pub fn index(self) -> Chunk {
         Chunk { pack: self.pack, start: self.frames_end, end: self.size }
     }
 }
@@ -193,10 +196,9 @@ impl Cache {
     }
 
     /// Those of `chunks` that are neither here nor on their way.
-    pub fn lacking<T>(&self, mut chunks: Vec<(T, Chunk)>) -> Vec<(T, Chunk)> {
+    pub fn lacking(&self, chunks: impl Iterator<Item = Chunk>) -> Vec<Chunk> {
         let contents = self.contents.lock();
-        chunks.retain(|(_, chunk)| contents.lacks(chunk));
-        chunks
+        chunks.filter(|chunk| contents.lacks(chunk)).collect()
     }
 
     /// Takes the right to fetch the first of `chunks`, and those in a row after it that are lacking.
@@ -241,9 +243,18 @@ impl Link {
             } else {
                 let following = |chunk: &Chunk| (chunk.end < end).then(|| chunk_at(chunk.end));
                 let mut claimed = self.cache.claim(std::iter::successors(Some(first), following));
-                // Roots are written last, so whoever opens a pack is likely to want its end.
-                if claimed == [object.index()] && first.start > 0 {
-                    claimed.splice(..0, self.cache.claim([chunk_at(first.start - 1)]));
+                // Whoever opens a pack goes on to read it. A small one costs less than a second
+                // request, and of a large one the end is likeliest, since roots are written last.
+                if claimed == [object.index()] {
+                    let is_small = object.frames_end / chunk_bytes < SMALL_PACK_CHUNKS;
+                    let before = |chunk: &Chunk| chunk.start.checked_sub(1).map(chunk_at);
+                    let tail = std::iter::successors(before(&first), before);
+                    claimed.extend(self.cache.claim(tail.take(if is_small {
+                        usize::MAX
+                    } else {
+                        1
+                    })));
+                    claimed.reverse();
                 }
                 let Some(start) = claimed.first().map(|chunk| chunk.start) else { continue };
                 self.cache.misses.add(1);

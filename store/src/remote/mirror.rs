@@ -178,10 +178,10 @@ impl Mirror {
     ) -> Result<usize> {
         let index = self.index(pack)?;
         let Some(run) = index.run_at(address) else { return Ok(0) };
-        if let Some(Ok(offset)) = index.container.file_offset(address).map(u32::try_from) {
-            self.link()?.read_ahead(self.volume, state, pack, offset);
-        }
         let len = out.len().min(run as usize);
+        if let Some(Ok(offset)) = index.container.file_offset(address).map(u32::try_from) {
+            self.link()?.read_ahead(self.volume, state, pack, offset, len32(len));
+        }
         index.container.read(address, &mut out[..len])?;
         Ok(len)
     }
