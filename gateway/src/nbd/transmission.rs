@@ -1,6 +1,7 @@
 //! Requests and replies.
 
 use std::io::{self, BufReader, Read, Write};
+use std::ops::Range;
 use std::os::unix::net::UnixStream;
 
 use super::export::Export;
@@ -15,7 +16,7 @@ const AWAITING_SYNC_MAX: usize = 64;
 /// Small writes that arrive together share one change of the tree. Half of a usual queue, so that the
 /// client refills it meanwhile.
 const BATCHED_WRITES_MAX: usize = 8;
-const BATCHED_WRITE_BYTES_MAX: usize = 64 << 10;
+const KEPT_BUFFER_BYTES: usize = 4 << 20;
 const EXTENTS_MAX: usize = 8192;
 
 #[derive(Clone, Copy)]
@@ -25,12 +26,6 @@ struct Request {
     cookie: [u8; 8],
     offset: u64,
     length: u32,
-}
-
-impl Request {
-    fn is_within(self, size: u64) -> bool {
-        self.offset.checked_add(self.length.into()).is_some_and(|end| end <= size)
-    }
 }
 
 /// Why one request failed, as the protocol's errno. The connection goes on.
@@ -47,18 +42,24 @@ impl From<ramet_fs::Error> for Refusal {
 /// Serves requests until the client disconnects.
 pub fn serve(socket: &UnixStream, agreed: &Agreed) -> io::Result<()> {
     let mut input = BufReader::with_capacity(INPUT_BYTES, socket);
-    let mut connection =
-        Connection { agreed, output: Vec::new(), batch: Vec::new(), awaiting_sync: Vec::new() };
-    let mut payload = Vec::new();
+    let mut connection = Connection {
+        agreed,
+        output: Vec::new(),
+        writes: Vec::new(),
+        payloads: Vec::new(),
+        awaiting_sync: Vec::new(),
+    };
     loop {
-        let request = read_request(&mut input, &mut payload)?;
-        if request.command == command::DISCONNECT {
-            return connection.send(socket);
+        let request = read_request(&mut input)?;
+        match request.command {
+            command::DISCONNECT => return connection.send(socket),
+            command::WRITE => connection.queue_write(request, &mut input)?,
+            _ => connection.handle(request),
         }
-        connection.handle(request, &payload);
         let idle = input.buffer().len() < REQUEST_BYTES;
         if idle
-            || connection.batch.len() >= BATCHED_WRITES_MAX
+            || connection.writes.len() >= BATCHED_WRITES_MAX
+            || connection.payloads.len() >= INPUT_BYTES
             || connection.output.len() >= OUTPUT_BYTES
             || connection.awaiting_sync.len() >= AWAITING_SYNC_MAX
         {
@@ -67,101 +68,117 @@ pub fn serve(socket: &UnixStream, agreed: &Agreed) -> io::Result<()> {
     }
 }
 
-fn read_request(input: &mut impl Read, payload: &mut Vec<u8>) -> io::Result<Request> {
+fn read_request(input: &mut impl Read) -> io::Result<Request> {
     let header = &mut &take::<REQUEST_BYTES>(input)?[..];
     if u32::from_be_bytes(take(header)?) != REQUEST_MAGIC {
         return Err(violation("a malformed request"));
     }
-    let request = Request {
+    Ok(Request {
         flags: u16::from_be_bytes(take(header)?),
         command: u16::from_be_bytes(take(header)?),
         cookie: take(header)?,
         offset: u64::from_be_bytes(take(header)?),
         length: u32::from_be_bytes(take(header)?),
-    };
-    if request.command == command::WRITE {
-        if request.length > PAYLOAD_BYTES_MAX {
-            return Err(violation("an oversized write"));
-        }
-        payload.resize(request.length as usize, 0);
-        input.read_exact(payload)?;
-    }
-    Ok(request)
+    })
+}
+
+/// Empties a buffer, and gives back what one huge request made it take.
+fn recycle(buffer: &mut Vec<u8>) {
+    buffer.clear();
+    buffer.shrink_to(KEPT_BUFFER_BYTES);
 }
 
 struct Connection<'a> {
     agreed: &'a Agreed,
     output: Vec<u8>,
-    /// Writes that are not done yet. They come before any later request.
-    batch: Vec<(Request, Vec<u8>)>,
+    /// Writes that are not done yet, and where their bytes are in `payloads`. They come before any later request.
+    writes: Vec<(Request, Range<usize>)>,
+    payloads: Vec<u8>,
     /// Flushes and FUA writes that are done but for their sync.
     awaiting_sync: Vec<Request>,
 }
 
 impl Connection<'_> {
-    fn handle(&mut self, request: Request, payload: &[u8]) {
+    fn check(&self, request: Request) -> Result<(), Refusal> {
         let Export { files, size, .. } = &self.agreed.export;
-        if request.command == command::WRITE
-            && payload.len() <= BATCHED_WRITE_BYTES_MAX
-            && request.is_within(*size)
-            && files.is_writable()
-        {
-            return self.batch.push((request, payload.to_vec()));
-        }
-        self.write_batch();
-        let start = self.output.len();
-        if let Err(refusal) = self.perform(request, payload) {
-            self.output.truncate(start);
-            self.refuse(request, refusal);
+        let Request { command, offset, length, .. } = request;
+        let inside = offset.checked_add(length.into()).is_some_and(|end| end <= *size);
+        match command {
+            command::READ if inside && (1..=PAYLOAD_BYTES_MAX).contains(&length) => Ok(()),
+            command::BLOCK_STATUS if inside && length > 0 && self.agreed.allocation => Ok(()),
+            command::FLUSH => Ok(()),
+            command::WRITE | command::TRIM | command::WRITE_ZEROES if !files.is_writable() => {
+                Err(Refusal(errno::EPERM))
+            }
+            command::WRITE | command::TRIM | command::WRITE_ZEROES if inside => Ok(()),
+            command::WRITE | command::WRITE_ZEROES => Err(Refusal(errno::ENOSPC)),
+            _ => Err(Refusal(errno::EINVAL)),
         }
     }
 
-    fn perform(&mut self, request: Request, payload: &[u8]) -> Result<(), Refusal> {
-        let Export { files, ino, size, .. } = &self.agreed.export;
-        let Request { command, offset, length, .. } = request;
-        let inside = request.is_within(*size);
-        match command {
-            command::READ if inside && (1..=PAYLOAD_BYTES_MAX).contains(&length) => {
-                return self.read(request);
-            }
-            command::BLOCK_STATUS if inside && length > 0 && self.agreed.allocation => {
-                return self.map(request);
-            }
-            command::FLUSH => {}
-            command::WRITE | command::TRIM | command::WRITE_ZEROES if !files.is_writable() => {
-                return Err(Refusal(errno::EPERM));
-            }
-            command::WRITE | command::WRITE_ZEROES if !inside => {
-                return Err(Refusal(errno::ENOSPC));
-            }
-            command::WRITE => files.write(*ino, offset, payload)?,
-            // A log has no use for zeros that hold their place, so "no hole" changes nothing.
-            command::TRIM | command::WRITE_ZEROES if inside => {
-                files.edit_freeing(|edit| edit.punch(*ino, offset, length.into()))?
-            }
-            _ => return Err(Refusal(errno::EINVAL)),
+    fn queue_write(&mut self, request: Request, input: &mut impl Read) -> io::Result<()> {
+        if request.length > PAYLOAD_BYTES_MAX {
+            return Err(violation("an oversized write"));
         }
-        self.acknowledge(request);
+        if request.length as usize > INPUT_BYTES {
+            self.write_queued();
+        }
+        let place = self.payloads.len()..self.payloads.len() + request.length as usize;
+        self.payloads.resize(place.end, 0);
+        input.read_exact(&mut self.payloads[place.clone()])?;
+        match self.check(request) {
+            Ok(()) => self.writes.push((request, place)),
+            Err(refusal) => self.refuse(request, refusal),
+        }
         Ok(())
     }
 
-    fn write_batch(&mut self) {
-        if self.batch.is_empty() {
-            return;
-        }
-        let (Export { files, ino, .. }, batch) =
-            (&self.agreed.export, std::mem::take(&mut self.batch));
-        let written = files
-            .edit(|edit| {
-                batch.iter().try_for_each(|(request, data)| edit.write(*ino, request.offset, data))
-            })
-            .map_err(Refusal::from);
-        for (request, _) in batch {
+    fn write_queued(&mut self) {
+        let (Export { files, ino, .. }, writes) =
+            (&self.agreed.export, std::mem::take(&mut self.writes));
+        let bytes = |place: &Range<usize>| &self.payloads[place.clone()];
+        let written = match &writes[..] {
+            [] => Ok(()),
+            // Only a write that is alone can be too large for one record.
+            [(request, place)] => files.write(*ino, request.offset, bytes(place)),
+            _ => files.edit(|edit| {
+                let mut writes = writes.iter();
+                writes
+                    .try_for_each(|(request, place)| edit.write(*ino, request.offset, bytes(place)))
+            }),
+        };
+        let written = written.map_err(Refusal::from);
+        recycle(&mut self.payloads);
+        for (request, _) in writes {
             match written {
                 Ok(()) => self.acknowledge(request),
                 Err(refusal) => self.refuse(request, refusal),
             }
         }
+    }
+
+    /// Any request but a write.
+    fn handle(&mut self, request: Request) {
+        self.write_queued();
+        let start = self.output.len();
+        if let Err(refusal) = self.check(request).and_then(|()| self.perform(request)) {
+            self.output.truncate(start);
+            self.refuse(request, refusal);
+        }
+    }
+
+    fn perform(&mut self, request: Request) -> Result<(), Refusal> {
+        let Export { files, ino, .. } = &self.agreed.export;
+        match request.command {
+            command::READ => return self.read(request),
+            command::BLOCK_STATUS => return self.map(request),
+            // A log has no use for zeros that hold their place, so "no hole" changes nothing.
+            command::TRIM | command::WRITE_ZEROES => files
+                .edit_freeing(|edit| edit.punch(*ino, request.offset, request.length.into()))?,
+            _ => {}
+        }
+        self.acknowledge(request);
+        Ok(())
     }
 
     fn acknowledge(&mut self, request: Request) {
@@ -243,9 +260,9 @@ impl Connection<'_> {
 
     /// Writes the replies that are ready, and then those that need a sync.
     fn send(&mut self, mut socket: &UnixStream) -> io::Result<()> {
-        self.write_batch();
+        self.write_queued();
         socket.write_all(&self.output)?;
-        self.output.clear();
+        recycle(&mut self.output);
         if self.awaiting_sync.is_empty() {
             return Ok(());
         }

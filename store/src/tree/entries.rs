@@ -5,11 +5,25 @@ use std::ops::Range;
 use crate::Result;
 use crate::codec::{Reader, Writer, len32};
 
+const ROOM_BYTES: usize = 256;
+
 /// Each entry is `key length (u16) | key | value`.
-#[derive(Clone, Debug, Default)]
+#[derive(Debug, Default)]
 pub(super) struct Entries {
     bytes: Vec<u8>,
     ends: Vec<u32>,
+}
+
+impl Clone for Entries {
+    /// A node is copied to be changed, so the copy has room to grow without being moved again.
+    fn clone(&self) -> Self {
+        let mut bytes =
+            Vec::with_capacity((self.bytes.len() + ROOM_BYTES).next_multiple_of(ROOM_BYTES));
+        let mut ends = Vec::with_capacity(self.ends.len() + 4);
+        bytes.extend_from_slice(&self.bytes);
+        ends.extend_from_slice(&self.ends);
+        Self { bytes, ends }
+    }
 }
 
 impl Entries {
