@@ -126,20 +126,24 @@ impl Catalog {
 impl Capture {
     /// Brings one copy of the catalog up to date, and writes it.
     fn write_into(&self, mut tree: Tree, nodes: &Nodes) -> Result<Option<StoredRoot>> {
+        // A catalog that could not be read again would lose the volume; a failed flush loses nothing.
+        let put = |tree: &mut Tree, key: &[u8], value: &[u8]| {
+            check_entry(key, value).and_then(|()| tree.put(nodes, key, value))
+        };
         for (id, row) in &self.refs {
             match row {
                 Some((info, content)) => {
                     let mut value = vec![BYTES_TAG];
                     info.encode(&mut value);
                     value.option(content.write(nodes)?, |out, root| root.encode(out));
-                    tree.put(nodes, &ref_key(*id), &value)?;
+                    put(&mut tree, &ref_key(*id), &value)?;
                 }
                 None => tree.remove(nodes, &ref_key(*id))?,
             }
         }
         for (name, value) in &self.properties {
             match value {
-                Some(value) => tree.put(nodes, &property_key(name), &tagged(value))?,
+                Some(value) => put(&mut tree, &property_key(name), &tagged(value))?,
                 None => tree.remove(nodes, &property_key(name))?,
             }
         }
