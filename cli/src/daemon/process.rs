@@ -27,6 +27,8 @@ pub fn run(
 ) -> Result<()> {
     start_logging()?;
     raise_file_limit();
+    #[cfg(target_env = "gnu")]
+    tune_allocator();
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .enable_all()
         .thread_name("ramet-net")
@@ -111,6 +113,18 @@ fn raise_file_limit() {
     let limit = getrlimit(Resource::Nofile);
     if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }) {
         tracing::warn!(%error, "cannot raise the limit on open files");
+    }
+}
+
+/// Each FUSE worker has a zeroed buffer of 16 MiB, and uses one of them. Fresh from the kernel, the
+/// rest costs nothing. But once glibc has freed such a buffer, it serves the next from its heaps and
+/// clears them, so each mount and each running guest would hold 64 MiB.
+#[cfg(target_env = "gnu")]
+fn tune_allocator() {
+    for (setting, bytes) in [(libc::M_MMAP_THRESHOLD, 12 << 20), (libc::M_TRIM_THRESHOLD, 12 << 20)]
+    {
+        // SAFETY: it takes two integers, and no other thread runs yet.
+        unsafe { libc::mallopt(setting, bytes) };
     }
 }
 
