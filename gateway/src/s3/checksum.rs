@@ -2,9 +2,10 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use crc_fast::CrcAlgorithm;
+use fast_md5::Md5;
 use http::{HeaderMap, StatusCode};
 use ramet_fs::bucket::{Algorithm, Checksum, Part};
-use s3s::crypto::{Checksum as _, Crc32, Crc32c, Crc64Nvme, Md5, Sha1, Sha256};
+use s3s::crypto::{Checksum as _, Crc32, Crc32c, Crc64Nvme, Sha1, Sha256};
 use s3s::dto::{ChecksumAlgorithm, ChecksumType};
 use s3s::{S3Error, S3Result, s3_error};
 
@@ -167,7 +168,6 @@ impl Hasher {
 }
 
 /// Hashes a body, and at its end compares the result with all that the client claimed.
-#[derive(Default)]
 pub(super) struct Verifier {
     md5: Md5,
     claimed_md5: Option<Vec<u8>>,
@@ -205,7 +205,9 @@ impl Verifier {
     pub fn for_document(headers: &HeaderMap, has_checksum: bool) -> S3Result<Self> {
         let mut verifier = match has_checksum {
             true => Self::for_object(headers, None)?,
-            false => Self { claimed_md5: claimed_md5(headers)?, ..Self::default() },
+            false => {
+                Self { checks: Vec::new(), claimed_md5: claimed_md5(headers)?, md5: Md5::new() }
+            }
         };
         let payload =
             text(headers, "x-amz-content-sha256").and_then(|digits| hex::decode(digits).ok());
@@ -280,7 +282,7 @@ pub(super) fn join_etags(parts: &[Part]) -> String {
         .iter()
         .flat_map(|part| hex::decode(&part.object.metadata.etag).unwrap_or_default())
         .collect();
-    format!("{}-{}", hex::encode(Md5::checksum(&digests)), parts.len())
+    format!("{}-{}", hex::encode(fast_md5::digest(&digests)), parts.len())
 }
 
 /// The checksum, of the kind of `wanted`, of the object that `parts` make.
