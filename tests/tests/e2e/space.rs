@@ -100,6 +100,15 @@ fn a_quota_gives_edquot_until_something_is_deleted() {
 }
 
 #[test]
+fn a_read_only_folder_can_be_removed_over_a_quota() {
+    let (ramet, main) = empty_volume();
+    ramet.sh(&main, "mkdir cache && head -c 4M /dev/urandom > cache/file && chmod -R a-w cache");
+    ramet.ok("set app quota=1M");
+    ramet.try_sh(&main, "mkdir more").says(1, &["Disk quota exceeded"]);
+    ramet.sh(&main, "chmod -R u+w cache && rm -rf cache");
+}
+
+#[test]
 fn a_wrong_setting_or_volume_changes_nothing() {
     let (ramet, _) = empty_volume();
     ramet.run("set app quota=1G colour=red").says(2, &["colour=red", "hint: "]);
@@ -144,6 +153,7 @@ fn fill_delete_half_and_write_again(mount: &str) {
         |names: &[&str]| format!("for n in {}; do cmp $n ../../../block; done", names.join(" "));
     ramet.sh(&main, &compare(&whole));
     ramet.run("checkpoint app/main").says(1, &["disk is full", "hint: "]);
+    ramet.sh(&main, "chmod u+w .");
 
     let (kept, deleted) = whole.split_at(whole.len() / 2);
     ramet.sh(&main, &format!("ramet delete app/spare && rm {} && ramet gc", deleted.join(" ")));
