@@ -2,6 +2,7 @@
 //!
 //! - A file that would replace a folder, or the reverse, is refused before anything changes.
 //! - Each file appears whole, in place of the old one. One that is the same already is left alone.
+//! - No data is read while an edit is open: it may come from a bucket, and writers would wait.
 
 use std::collections::HashMap;
 
@@ -10,7 +11,7 @@ use ramet_store::Error as StoreError;
 use crate::diff::Node;
 use crate::diff::compare::Item;
 use crate::diff::walk::{Place, walk};
-use crate::edit::Batch;
+use crate::edit::{Batch, Piece, XATTRS_AT_ONCE};
 use crate::{
     Edit, Error, Files, Ino, Kind, NewInode, Result, SetInode, Staged, Tree, bucket, path,
 };
@@ -187,12 +188,10 @@ impl Copier<'_> {
             if !item.inode.is_directory() {
                 self.copy_file(item, place.nodes[TARGET], directory, name)?;
             } else if !name.is_empty() {
-                let edit = self.batch.edit()?;
-                let ino = edit.ensure_directory(directory, name, new_folder)?;
+                let ino = self.batch.edit()?.ensure_directory(directory, name, new_folder)?;
                 // The folder that the user named keeps its own attributes.
                 if index > 0 || place.nodes[TARGET].is_none() {
-                    edit.copy_attributes(&item, ino)?;
-                    bucket::carry_metadata(edit, &item, ino)?;
+                    bucket::carry_metadata(self.batch.copy_attributes(&item, ino)?, &item, ino)?;
                 }
                 inos[index] = ino;
             }
@@ -226,7 +225,10 @@ impl Copier<'_> {
             item.inode.mode = old.inode.mode & 0o777;
         }
         let is_current = |old: &Item| !self.how.preserve || old.inode.mtime == item.inode.mtime;
-        let old = old.filter(is_current);
+        let old = old.filter(|old| is_current(old) && old.inode.size == item.inode.size);
+        if old.is_some() {
+            self.batch.finish()?;
+        }
         let ino = match &old {
             Some(old) if old.is_same(&item)? => old.ino,
             _ => self.write_file(&item, directory, name)?,
@@ -240,7 +242,18 @@ impl Copier<'_> {
     fn write_file(&mut self, item: &Item, directory: Ino, name: &[u8]) -> Result<Ino> {
         let inode = &item.inode;
         let new = NewInode { kind: inode.kind, device: inode.device, ..NewInode::file(inode.mode) };
-        if inode.size <= MAX_INLINE_BYTES {
+        let is_file = inode.kind == Kind::File;
+        if !is_file
+            || (inode.size <= MAX_INLINE_BYTES
+                && item.tree.xattr_names(item.ino)?.len() <= XATTRS_AT_ONCE)
+        {
+            let mut piece = None;
+            if is_file && inode.size > 0 {
+                if !item.tree.0.is_sibling(&self.target.0) {
+                    self.batch.finish()?;
+                }
+                piece = Some(Piece::fetch(item.tree, item.ino, 0..inode.size, self.target)?);
+            }
             let edit = self.batch.edit()?;
             if edit.tree().lookup(directory, name)?.is_some() {
                 edit.unlink(directory, name)?;
@@ -251,38 +264,71 @@ impl Copier<'_> {
                 }
                 _ => edit.create(directory, name, new)?,
             };
-            let mut done = 0;
-            while inode.kind == Kind::File && done < inode.size {
+            let mut done = piece.map_or(Ok(0), |piece| piece.put(edit, ino, 0))?;
+            while is_file && done < inode.size {
                 done += edit.copy(item.tree, item.ino, done..inode.size, ino, done)?;
             }
-            return describe(edit, item, ino, self.how).map(|()| ino);
+            return describe(&mut self.batch, item, ino, self.how).map(|()| ino);
         }
         self.batch.finish()?;
         let staged = self.stage(item, new)?;
-        self.files.edit(|edit| {
-            edit.replace(staged.ino(), directory, name)?;
-            describe(edit, item, staged.ino(), self.how).map(|()| staged.ino())
-        })
+        // Of its own, so that after a failure its edit ends before the staged file is dropped.
+        let mut batch = Batch::new(self.files);
+        describe(&mut batch, item, staged.ino(), self.how)?;
+        batch.edit()?.replace(staged.ino(), directory, name)?;
+        batch.finish().map(|()| staged.ino())
     }
 
     fn stage(&self, item: &Item, new: NewInode) -> Result<Staged> {
         let staged = self.files.stage(new)?;
         self.files.edit(|edit| edit.truncate(staged.ino(), item.inode.size))?;
-        for range in item.tree.data_runs(item.ino)? {
-            let (start, len) = (range.start, range.end - range.start);
-            self.files.copy_range(item.tree, item.ino, start, staged.ino(), start, len)?;
+        for mut range in item.tree.data_runs(item.ino)? {
+            while !range.is_empty() {
+                let piece = Piece::fetch(item.tree, item.ino, range.clone(), self.target)?;
+                range.start +=
+                    self.files.edit(|edit| piece.put(edit, staged.ino(), range.start))?;
+            }
         }
         Ok(staged)
     }
 }
 
 /// Gives a copy all that its source has besides content.
-fn describe(edit: &mut Edit, item: &Item, ino: Ino, how: &CopyOptions) -> Result<()> {
-    edit.copy_attributes(item, ino)?;
+fn describe(batch: &mut Batch, item: &Item, ino: Ino, how: &CopyOptions) -> Result<()> {
+    let edit = batch.copy_attributes(item, ino)?;
     bucket::carry_metadata(edit, item, ino)?;
     if how.preserve { copy_time(edit, item, ino) } else { Ok(()) }
 }
 
 fn copy_time(edit: &mut Edit, item: &Item, ino: Ino) -> Result<()> {
     edit.set(ino, &SetInode { mtime: Some(item.inode.mtime), ..SetInode::default() }).map(drop)
+}
+
+#[cfg(test)]
+mod tests {
+    use ramet_store::Store;
+
+    use super::*;
+    use crate::{MAX_XATTR_BYTES, Workspaces};
+
+    #[test]
+    fn more_extended_attributes_than_a_record_holds_are_copied() {
+        let directory = tempfile::tempdir().unwrap();
+        let workspaces = Workspaces::new(Store::open_dir(directory.path()).unwrap());
+        let main = workspaces.create_volume("app").unwrap();
+        for new in [NewInode::file(0o644), NewInode::directory(0o755)] {
+            let name = format!("{:?}", new.kind).into_bytes();
+            let (ino, _) = main.edit(|edit| edit.create(Ino::ROOT, &name, new)).unwrap();
+            for count in 0..130 {
+                let (name, value) = (format!("user.{count}"), vec![count; MAX_XATTR_BYTES]);
+                main.edit(|edit| edit.set_xattr(ino, name.as_bytes(), &value)).unwrap();
+            }
+            let how = CopyOptions { to: [&name[..], b"-copy"].concat(), ..CopyOptions::default() };
+            main.copy_from(&main.tree().unwrap(), Node { ino, kind: new.kind }, &how).unwrap();
+            let tree = main.tree().unwrap();
+            let [source, copy] = [&name, &how.to]
+                .map(|path| Item::new(&tree, tree.resolve(Ino::ROOT, path).unwrap()).unwrap());
+            assert!(copy.is_same(&source).unwrap());
+        }
+    }
 }

@@ -1,7 +1,8 @@
 //! A file that is filled under no name, so that it can appear whole with one small record.
 
-use ramet_store::MAX_EXTENT_BYTES;
+use ramet_store::{Intent, MAX_EXTENT_BYTES};
 
+use crate::edit::Piece;
 use crate::{Edit, Error, Files, Ino, NewInode, Result, Tree};
 
 /// A nameless file. [`Edit::link`] or [`Edit::replace`] names it; dropped without a name, or after
@@ -17,14 +18,24 @@ pub struct Staged {
 impl Files {
     /// Starts an empty, nameless file.
     pub fn stage(&self, new: NewInode) -> Result<Staged> {
+        self.stage_with(Intent::Grow, new).map(|(staged, _)| staged)
+    }
+
+    /// The tree as of now, and a file that stays [held](Staged::is_held) for as long as the
+    /// branch goes on from that tree. It works over a quota.
+    pub(crate) fn witness(&self) -> Result<(Staged, Tree)> {
+        self.stage_with(Intent::Free, NewInode::file(0))
+    }
+
+    fn stage_with(&self, intent: Intent, new: NewInode) -> Result<(Staged, Tree)> {
         let mut staged = None;
-        self.edit(|edit| {
+        let before = self.edit_with(intent, |edit| {
             let (ino, _) = edit.create_nameless(new)?;
             self.holds().lock().staged.insert(ino);
             staged = Some(Staged { files: self.clone(), ino, size: 0 });
-            Ok::<_, Error>(())
+            self.tree()
         })?;
-        staged.ok_or(Error::Stale)
+        Ok((staged.ok_or(Error::Stale)?, before))
     }
 }
 
@@ -37,6 +48,11 @@ impl Staged {
     /// How much has been appended.
     pub fn size(&self) -> u64 {
         self.size
+    }
+
+    /// False once the branch has been given a tree without it. The answer lasts while an edit is open.
+    pub(crate) fn is_held(&self) -> bool {
+        self.files.holds().lock().staged.contains(&self.ino)
     }
 
     /// Appends bytes.
@@ -57,16 +73,15 @@ impl Staged {
     ) -> Result<()> {
         let end = source.file(from)?.size.min(offset.saturating_add(len));
         while offset < end {
-            offset +=
-                self.grow(|edit, ino, size| edit.copy(source, from, offset..end, ino, size))?;
+            let piece = Piece::fetch(source, from, offset..end, &self.files.tree()?)?;
+            offset += self.grow(|edit, ino, size| piece.put(edit, ino, size))?;
         }
         Ok(())
     }
 
     fn grow(&mut self, append: impl FnOnce(&mut Edit, Ino, u64) -> Result<u64>) -> Result<u64> {
         let appended = self.files.edit(|edit| {
-            let is_held = self.files.holds().lock().staged.contains(&self.ino);
-            if is_held { append(edit, self.ino, self.size) } else { Err(Error::Stale) }
+            if self.is_held() { append(edit, self.ino, self.size) } else { Err(Error::Stale) }
         })?;
         self.size += appended;
         Ok(appended)

@@ -7,6 +7,9 @@ use crate::diff::compare::Item;
 use crate::keys::{Key, Parsed, Part};
 use crate::{Files, Ino, Inode, Result, SetInode};
 
+/// So many extended attributes of the largest size fill half a record.
+pub(crate) const XATTRS_AT_ONCE: usize = 64;
+
 /// A series of edits, each as large as suits a record. Dropping it discards the last.
 pub(crate) struct Batch<'a> {
     files: &'a Files,
@@ -23,6 +26,10 @@ impl<'a> Batch<'a> {
         if self.open.as_ref().is_some_and(Edit::is_large) {
             self.finish()?;
         }
+        self.same_edit()
+    }
+
+    fn same_edit(&mut self) -> Result<&mut Edit<'a>> {
         let edit = match self.open.take() {
             Some(edit) => edit,
             None => Edit::new(self.files.reference().begin(Intent::Grow)?, self.files),
@@ -56,20 +63,24 @@ impl<'a> Batch<'a> {
         }
         Ok(ino)
     }
-}
 
-impl Edit<'_> {
-    /// Gives an inode the mode, the owner and the extended attributes of `item`.
-    pub(crate) fn copy_attributes(&mut self, item: &Item, to: Ino) -> Result<()> {
-        for name in self.tree().xattr_names(to)? {
-            self.remove_xattr(to, &name)?;
-        }
-        for (name, value) in item.xattrs()? {
-            self.set_xattr(to, &name, &value)?;
-        }
+    /// Gives an inode the mode, the owner and the extended attributes of `item`, and returns the
+    /// edit that has the last of that. It is the open one, up to [`XATTRS_AT_ONCE`] old and new ones.
+    pub fn copy_attributes(&mut self, item: &Item, to: Ino) -> Result<&mut Edit<'a>> {
         let Inode { mode, uid, gid, .. } = item.inode;
         let set =
             SetInode { mode: Some(mode), uid: Some(uid), gid: Some(gid), ..SetInode::default() };
-        self.set(to, &set).map(drop)
+        let edit = self.same_edit()?;
+        edit.set(to, &set)?;
+        let old = edit.tree().xattr_names(to)?.into_iter().map(|name| (name, None));
+        let new = item.xattrs()?.into_iter().map(|(name, value)| (name, Some(value)));
+        for (index, (name, value)) in old.chain(new).enumerate() {
+            let edit = if index < XATTRS_AT_ONCE { self.same_edit() } else { self.edit() }?;
+            match value {
+                Some(value) => edit.set_xattr(to, &name, &value)?,
+                None => edit.remove_xattr(to, &name)?,
+            }
+        }
+        self.same_edit()
     }
 }

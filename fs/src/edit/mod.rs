@@ -8,11 +8,13 @@ mod batch;
 mod data;
 mod names;
 mod notes;
+mod piece;
 
 use ramet_store::{Timestamp, Transaction};
 
-pub(crate) use self::batch::Batch;
+pub(crate) use self::batch::{Batch, XATTRS_AT_ONCE};
 pub use self::names::Rename;
+pub(crate) use self::piece::Piece;
 use crate::keys::{Key, Part};
 use crate::view::Change;
 use crate::{Files, Ino, Inode, NewInode, Result, Tree, Version};

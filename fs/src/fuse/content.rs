@@ -4,6 +4,7 @@ use fuser::{FileAttr, WriteFlags};
 use ramet_store::{Intent, Space};
 
 use super::adapter::Adapter;
+use crate::edit::Piece;
 use crate::view::{NodeId, Notice};
 use crate::{Error, Result, SetInode};
 
@@ -71,8 +72,9 @@ impl Adapter {
         set: &SetInode,
         drop_setuid: bool,
     ) -> Result<FileAttr> {
-        // Cutting a file is a way out of a full disk, and no size takes any space.
-        let intent = if size.is_some() { Intent::Free } else { Intent::Grow };
+        // Cutting a file is a way out of a full disk, and so is making a folder writable in order
+        // to empty it. No size or mode takes any space.
+        let intent = if size.is_some() || set.mode.is_some() { Intent::Free } else { Intent::Grow };
         self.edit(id, intent, |edit, node| {
             if let Some(size) = size {
                 edit.truncate(node.ino, size)?;
@@ -134,12 +136,12 @@ impl Adapter {
     ) -> Result<u64> {
         let (source, ino) = self.inspect(from, |tree, ino| Ok((tree.clone(), ino)))?;
         let len = len.min(MAX_COPY_BYTES).min(source.inode(ino)?.size.saturating_sub(from_offset));
-        let mut done = 0;
+        let (target, mut done) = (self.view.node(to)?.files.clone(), 0);
         while done < len {
             let (range, offset) =
                 (from_offset + done..from_offset + len, to_offset.saturating_add(done));
-            match self.edit(to, Intent::Grow, |edit, node| {
-                edit.copy(&source, ino, range, node.ino, offset)
+            match Piece::fetch(&source, ino, range, &target.tree()?).and_then(|piece| {
+                self.edit(to, Intent::Grow, |edit, node| piece.put(edit, node.ino, offset))
             }) {
                 Ok(copied @ 1..) => done += copied,
                 Err(error) if done == 0 => return Err(error),

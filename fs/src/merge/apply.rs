@@ -47,11 +47,10 @@ impl Decisions<'_> {
             match Item::at(source, taken)? {
                 None => {}
                 Some(item) if self.is_shared_folder(index) => {
-                    let edit = batch.edit()?;
-                    edit.copy_attributes(&item, ino)?;
-                    edit.set_object_metadata(ino, item.marker()?.as_deref())?;
                     let implicit = Some(item.inode.implicit);
-                    edit.set(ino, &SetInode { implicit, ..SetInode::default() })?;
+                    batch.edit()?.set(ino, &SetInode { implicit, ..SetInode::default() })?;
+                    let edit = batch.copy_attributes(&item, ino)?;
+                    edit.set_object_metadata(ino, item.marker()?.as_deref())?;
                 }
                 Some(item) => {
                     let (directory, name) = (inos[place.parent], place.name());
