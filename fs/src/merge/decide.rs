@@ -1,10 +1,13 @@
 //! The rules of a merge: for each path, whose version it gets.
 
+use std::cell::RefCell;
+use std::collections::HashMap;
+
 use super::{Conflict, Reason, Side};
 use crate::diff::compare::{Item, both};
 use crate::diff::walk::{Place, Trail, walk};
 use crate::diff::{Diff, Node, Selection};
-use crate::{Ino, Result, Tree};
+use crate::{Ino, Kind, Result, Tree, Version};
 
 pub(super) const BASE: usize = 0;
 pub(super) const SOURCE: usize = 1;
@@ -19,6 +22,22 @@ enum Contents {
     Selected,
 }
 
+/// Whether two versions of files have the same bytes, for each pair that has been compared.
+#[derive(Default)]
+pub(super) struct Compared(RefCell<HashMap<(Version, Version), bool>>);
+
+impl Compared {
+    fn has_same_content(&self, a: &Item, b: &Item) -> Result<bool> {
+        if a.inode.kind != Kind::File || b.inode.kind != Kind::File {
+            return a.has_same_content(b);
+        }
+        let (mut known, pair) = (self.0.borrow_mut(), (a.inode.version, b.inode.version));
+        let is_same = known.get(&pair).map_or_else(|| a.has_same_content(b), |same| Ok(*same))?;
+        known.insert(pair, is_same);
+        Ok(is_same)
+    }
+}
+
 /// The paths beneath one root that the source may have changed, each with the side that it takes.
 pub(super) struct Decisions<'a> {
     pub trees: [&'a Tree; 3],
@@ -26,6 +45,7 @@ pub(super) struct Decisions<'a> {
     pub sides: Vec<Side>,
     pub conflicts: Vec<Conflict>,
     prefer: Option<Side>,
+    compared: &'a Compared,
 }
 
 impl<'a> Decisions<'a> {
@@ -35,13 +55,14 @@ impl<'a> Decisions<'a> {
         root: Ino,
         selection: &Selection,
         prefer: Option<Side>,
+        compared: &'a Compared,
     ) -> Result<Self> {
         // A machine has a few large files, so it is cheaper to list them than to find what changed.
         let trail = (root == Ino::ROOT).then(|| Trail::new(trees[BASE], trees[SOURCE]));
         let tops = [Some(Node::directory(root)); 3];
         let places = walk(trees, tops, trail.transpose()?.as_ref())?;
         let sides = vec![Side::Target; places.len()];
-        let mut decisions = Self { trees, places, sides, conflicts: Vec::new(), prefer };
+        let mut decisions = Self { trees, places, sides, conflicts: Vec::new(), prefer, compared };
         decisions.decide_all(selection)?;
         decisions.conflicts.reverse();
         Ok(decisions)
@@ -113,7 +134,11 @@ impl<'a> Decisions<'a> {
         let (base, source, target) = (item(BASE)?, item(SOURCE)?, item(TARGET)?);
         let (base, source, target) = (base.as_ref(), source.as_ref(), target.as_ref());
         // The first round reads no data, and lets a new time through, which build tools go by.
-        for is_unchanged in [Item::is_untouched, Item::is_same] {
+        for reads in [false, true] {
+            let is_unchanged = |a: &Item, b: &Item| match reads {
+                false => a.is_untouched(b),
+                true => Ok(a.has_same_attributes(b)? && self.compared.has_same_content(a, b)?),
+            };
             if both(base, source, is_unchanged)? {
                 return Ok(Ok(Side::Target));
             }
@@ -131,9 +156,10 @@ impl<'a> Decisions<'a> {
             return Ok(Err(Reason::FileAndFolder));
         }
         let base = base.filter(|base| base.inode.kind == source.inode.kind);
+        let differs = !self.compared.has_same_content(source, target)?;
         Ok(match base {
-            None if !source.has_same_content(target)? => Err(Reason::BothAdded),
-            Some(_) if !source.has_same_content(target)? => Err(Reason::BothChanged),
+            None if differs => Err(Reason::BothAdded),
+            Some(_) if differs => Err(Reason::BothChanged),
             _ if source.has_same_attributes(target)? => Ok(Side::Target),
             None => Ok(Side::Source),
             Some(base) if base.has_same_attributes(target)? => Ok(Side::Source),

@@ -1,6 +1,7 @@
 //! Promote: brings what one ref has changed into a branch, all at once or not at all.
 //!
 //! - Both sides' writers wait while it runs, so no write falls between the merge and its result.
+//!   Files that may need the upstream bucket are compared before that.
 //! - The result is built in a hidden draft, and one record of the log makes it the target's tree.
 //! - It costs what the source changed, however large the tree is and whatever the target did.
 
@@ -9,7 +10,7 @@ mod decide;
 
 use ramet_store::{Draft, Error as StoreError, Promotion, Ref, RefInfo, RefLock};
 
-use self::decide::Decisions;
+use self::decide::{Compared, Decisions};
 use crate::diff::{Diff, Selection, files_differ, machine_differs};
 use crate::{Error, Files, Ino, Result, Tree, Workspaces, upstream};
 
@@ -102,8 +103,8 @@ struct Merge<'a> {
 
 impl<'a> Merge<'a> {
     /// `trees` are base, source and target.
-    fn new(trees: [&'a Tree; 3], how: &Promote) -> Result<Self> {
-        let files = Decisions::new(trees, Ino::ROOT, &how.selection, how.prefer)?;
+    fn new(trees: [&'a Tree; 3], how: &Promote, compared: &'a Compared) -> Result<Self> {
+        let files = Decisions::new(trees, Ino::ROOT, &how.selection, how.prefer, compared)?;
         let [base, source, target] = trees;
         let is_offered = how.selection.has_machine()
             && machine_differs(base, source)?
@@ -111,8 +112,15 @@ impl<'a> Merge<'a> {
         let is_machine_contested = is_offered && machine_differs(base, target)?;
         let is_taken = is_offered && (!is_machine_contested || how.machine == Some(Side::Source));
         // With the target as its own base, every difference goes the source's way.
-        let whole =
-            || Decisions::new([target, source, target], Ino::MACHINE, &Selection::default(), None);
+        let whole = || {
+            Decisions::new(
+                [target, source, target],
+                Ino::MACHINE,
+                &Selection::default(),
+                None,
+                compared,
+            )
+        };
         Ok(Self { files, machine: is_taken.then(whole).transpose()?, is_machine_contested })
     }
 
@@ -173,12 +181,18 @@ impl Workspaces {
             let why = format!("{} cannot be promoted into itself", from.label());
             return Err(StoreError::refused(why, "name another branch with --into").into());
         }
+        into.check_writable()?;
+        let compared = Compared::default();
+        if how.dry_run {
+            return Ok(prepare(source, target, how, &compared)?.0);
+        }
+        compare_ahead(source, target, how, &compared)?;
         let (source_lock, target_lock) = lock_both(from, into)?;
-        let (mut promoted, prepared) = prepare(source, target, how)?;
+        let (mut promoted, prepared) = prepare(source, target, how, &compared)?;
         let Some(Prepared { base, result, part }) = prepared else {
             drop((source_lock, target_lock));
             // A target that is up to date promises as much as one that has just been changed.
-            let is_done = !how.dry_run && promoted.conflicts.is_empty();
+            let is_done = promoted.conflicts.is_empty();
             return if is_done { target.commit() } else { Ok(()) }.map(|()| promoted);
         };
         let promotion = Promotion {
@@ -206,8 +220,28 @@ fn lock_both<'a>(source: &'a Ref, target: &'a Ref) -> Result<(impl Sized, RefLoc
     Ok((source.hold_still(), target_lock))
 }
 
+/// Makes the comparisons of a merge while writers still run, if they may wait for an upstream bucket.
+fn compare_ahead(source: &Files, target: &Files, how: &Promote, compared: &Compared) -> Result<()> {
+    let (theirs, ours) = (source.tree()?, target.tree()?);
+    if ours.upstream_url()?.is_none() {
+        return Ok(());
+    }
+    let base = source.reference().merge_base(target.reference())?.filter(|_| !how.replace);
+    let base = base.and_then(|base| base.snapshot().ok()).map_or_else(|| ours.clone(), Tree);
+    if how.selection.is_everything() && base.0.is(&ours.0) {
+        return Ok(());
+    }
+    Decisions::new([&base, &theirs, &ours], Ino::ROOT, &how.selection, how.prefer, compared)
+        .map(drop)
+}
+
 /// Decides a promote, and unless that is all there is to do, builds its trees.
-fn prepare(source: &Files, target: &Files, how: &Promote) -> Result<(Promoted, Option<Prepared>)> {
+fn prepare(
+    source: &Files,
+    target: &Files,
+    how: &Promote,
+    compared: &Compared,
+) -> Result<(Promoted, Option<Prepared>)> {
     let base = source.reference().merge_base(target.reference())?;
     let (theirs, ours) = (source.tree()?, target.tree()?);
     let base_tree = base.as_ref().map(Ref::snapshot).transpose()?.map(Tree);
@@ -230,12 +264,12 @@ fn prepare(source: &Files, target: &Files, how: &Promote) -> Result<(Promoted, O
     }
 
     let measured_from = base_tree.as_ref().filter(|_| !how.replace).unwrap_or(&ours);
-    let merge = Merge::new([measured_from, &theirs, &ours], how)?;
+    let merge = Merge::new([measured_from, &theirs, &ours], how, compared)?;
     merge.report_conflicts(how, &mut promoted);
     let part = match base_tree.as_ref().filter(|_| !is_whole) {
         Some(base) => {
             let how = Promote { prefer: Some(Side::Source), ..how.clone() };
-            Some(Merge::new([base, &theirs, base], &how)?)
+            Some(Merge::new([base, &theirs, base], &how, compared)?)
         }
         None => None,
     };

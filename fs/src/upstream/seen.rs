@@ -62,7 +62,7 @@ fn decode(entry: &Entry) -> Result<Seen> {
 }
 
 impl Tree {
-    pub(super) fn upstream_url(&self) -> Result<Option<String>> {
+    pub(crate) fn upstream_url(&self) -> Result<Option<String>> {
         let url = self.value(&Key::new(UPSTREAM, Part::Url))?;
         Ok(url.map(|url| String::from_utf8_lossy(&url).into_owned()))
     }
