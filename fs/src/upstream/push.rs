@@ -4,6 +4,7 @@
 //! - The bytes that it replaces are kept first, durably, if any ref needs them. So it can stop
 //!   anywhere, and the order of its writes matters to no reader here.
 //! - An object that already has the file's bytes is no conflict, so it can always be run again.
+//! - A branch that is rolled back meanwhile does not record it, or its old files would seem changed.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -16,7 +17,7 @@ use super::listing::fault;
 use super::seen::{Local, Seen};
 use super::{Action, Clash, Exchanged, Upstream, require_url, shows};
 use crate::edit::Batch;
-use crate::{Files, Ino, Kind, Result, Tree, Version, Workspaces, path};
+use crate::{Files, Ino, Kind, Result, Staged, Tree, Version, Workspaces, path};
 
 const PARALLEL_REQUESTS: usize = 8;
 
@@ -271,12 +272,20 @@ impl Pusher<'_> {
     }
 }
 
-/// Records in a branch what the bucket has now.
-fn record(branch: &Files, there: Vec<(&Step, Option<ForeignObject>)>) -> Result<()> {
+/// Records in a branch what the bucket has now, unless the branch has lost the witness of the push.
+fn record(
+    branch: &Files,
+    witness: &Staged,
+    there: Vec<(&Step, Option<ForeignObject>)>,
+) -> Result<()> {
     let mut batch = Batch::new(branch);
     for (step, now) in there {
         let version = step.file.map(|(_, version)| version);
-        batch.edit()?.set_seen(&step.key, now.map(|object| Seen { object, version }).as_ref())?;
+        let edit = batch.edit()?;
+        if !witness.is_held() {
+            break;
+        }
+        edit.set_seen(&step.key, now.map(|object| Seen { object, version }).as_ref())?;
     }
     batch.finish().and_then(|()| branch.sync())
 }
@@ -290,9 +299,17 @@ impl Workspaces {
         let turn = self.upstreams.turn(volume);
         let _turn = turn.lock();
         let bucket = self.upstreams.bucket(volume)?;
-        let pusher = Pusher { workspaces: self, volume, bucket, tree: files.tree()? };
-        let mut done = Exchanged::default();
-        let steps = steps(&pusher.tree, &mut done.skipped)?;
+        let (mut tree, mut done, mut witness) = (files.tree()?, Exchanged::default(), None);
+        let mut steps = steps(&tree, &mut done.skipped)?;
+        if !dry_run && files.is_writable() && !steps.is_empty() {
+            let (staged, now) = files.witness()?;
+            if !now.0.is(&tree.0) {
+                done.skipped.clear();
+                steps = self::steps(&now, &mut done.skipped)?;
+            }
+            (tree, witness) = (now, Some(staged));
+        }
+        let pusher = Pusher { workspaces: self, volume, bucket, tree };
 
         let (mut due, mut there) = (Vec::new(), Vec::new());
         for (step, state) in steps.iter().zip(all(&steps, |step| pusher.check(step))?) {
@@ -330,7 +347,8 @@ impl Workspaces {
         }
 
         let written = pusher.write_all(&due, &mut there, &mut done);
-        let recorded = if files.is_writable() { record(files, there) } else { Ok(()) };
+        let witness = witness.filter(|_| files.is_writable());
+        let recorded = witness.map_or(Ok(()), |witness| record(files, &witness, there));
         written.and(recorded).map(|()| done.sorted())
     }
 }
