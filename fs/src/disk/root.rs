@@ -64,7 +64,7 @@ impl RootDisk {
         for (count, entry) in self.0.read_dir(&*absolute(path))?.enumerate() {
             let entry = entry?;
             if count >= ENTRIES_MAX {
-                return Err(Error::TooLarge);
+                return Err(too_many("the entries of a directory in a root disk", ENTRIES_MAX));
             }
             if !matches!(entry.file_name().as_ref(), b"." | b"..") {
                 entries.push(RootEntry::new(entry.file_name().as_ref(), &entry.metadata()?));
@@ -90,7 +90,7 @@ impl RootDisk {
             let entries = self.entries(&path::join(top, &directory))?;
             visits += entries.len();
             if visits > VISITS_MAX {
-                return Err(Error::TooLarge.into());
+                return Err(too_many("the entries of a listing of a root disk", VISITS_MAX).into());
             }
             for entry in entries {
                 let below = path::join(&directory, &entry.name);
@@ -133,6 +133,10 @@ impl RootEntry {
             (metadata.mode(), metadata.uid(), metadata.gid(), metadata.len());
         Self { name: name.to_vec(), kind, mode, uid, gid, size, mtime }
     }
+}
+
+fn too_many(what: &'static str, limit: usize) -> Error {
+    ramet_store::Error::Limit { what, limit: limit as u64 }.into()
 }
 
 fn absolute(path: &[u8]) -> Vec<u8> {
