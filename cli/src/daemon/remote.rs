@@ -101,7 +101,15 @@ impl Daemon {
                 .doing(format_args!("make {}", directory.display()))?;
         }
         let (objects, cache_bytes) = (Objects::open(&remote.access)?, remote.cache_bytes);
-        probe(&objects).map_err(Error::from).doing(format_args!("use {url}")).map_err(|error| {
+        let store = self.workspaces.store();
+        // At the same place a volume that the bucket has lost must not keep new credentials out.
+        let is_known = self.settings.get().remote.is_some_and(|old| {
+            old.access.endpoint() == remote.access.endpoint()
+                && old.access.options.get("account_name")
+                    == remote.access.options.get("account_name")
+        });
+        let checked = if is_known { Ok(()) } else { store.check_bucket(&objects) };
+        checked.and_then(|()| probe(&objects)).map_err(Error::from).doing(format_args!("use {url}")).map_err(|error| {
             match error.code.as_str() {
                 "remote" => error.hint("check the endpoint, the region and the credentials, and that the bucket exists"),
                 _ => error,
@@ -109,7 +117,6 @@ impl Daemon {
         })?;
         self.settings.update(|settings| settings.remote = Some(remote))?;
         connect(&self.workspaces, objects, cache_bytes)?;
-        let store = self.workspaces.store();
         let discovered = store.remote().map_or(Ok(()), |remote| remote.discover());
         if worker.is_none() {
             *worker = Some(store.start_remote()?);

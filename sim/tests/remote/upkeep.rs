@@ -211,3 +211,46 @@ fn a_writer_on_a_full_disk_does_not_wait_for_a_publisher_that_has_ended() {
     assert_eq!(refused.unwrap().code(), "no_space");
     assert!(began.elapsed() < Duration::from_secs(60));
 }
+
+#[test]
+fn a_damaged_full_manifest_does_not_keep_a_host_from_attaching() {
+    let (bucket, options) =
+        (Arc::<Memory>::default(), Options { parallel: 1, full_every: 3, ..Options::default() });
+    let a = Host::with_options(&bucket, 1, options);
+    a.0.create_volume("app").unwrap();
+    let mut damaged = Vec::new();
+    // The first has only deltas before it, and by the third some of those are deleted.
+    for round in 0..12 {
+        a.put("main/file", &noise(round, 100));
+        a.sync();
+        let mut objects = bucket.objects.lock().clone();
+        let newest = objects.iter_mut().rfind(|(key, _)| key.ends_with(".full"));
+        let Some((key, bytes)) = newest else { continue };
+        bytes[40] ^= 1;
+        damaged.push(key.clone());
+        let copy = Arc::new(Memory { objects: objects.into(), ..Memory::default() });
+        assert_eq!(Host::attach(&copy, 2).read("main/file").unwrap(), noise(round, 100));
+    }
+    damaged.dedup();
+    assert!(damaged.len() >= 3, "{damaged:?}");
+}
+
+#[test]
+fn after_two_minutes_of_failures_the_next_cycle_publishes_all() {
+    let (machine, bucket) = (machine(1), Arc::<Memory>::default());
+    let a = Host::on(&machine, &bucket, Options { parallel: 1, ..Options::default() });
+    a.0.create_volume("app").unwrap();
+    a.sync();
+    let remote = a.0.store().remote().unwrap();
+    bucket.is_down.store(true, Ordering::SeqCst);
+    for cycle in 1..=60 {
+        a.put(&format!("main/{cycle}"), &noise(cycle, 100));
+        a.volume().sync().unwrap();
+        assert!(!remote.cycle(cycle));
+        machine.wait(Duration::from_secs(2));
+    }
+    bucket.is_down.store(false, Ordering::SeqCst);
+    assert!(remote.cycle(61));
+    let b = Host::attach(&bucket, 2);
+    assert!((1..=60).all(|cycle| b.read(&format!("main/{cycle}")) == Some(noise(cycle, 100))));
+}

@@ -5,14 +5,16 @@
 //!   host that has slept can create a delta there a second time. A delta therefore counts only if
 //!   a listing made after it was read or written shows no floor above its predecessors.
 //! - Whether a write counted is never taken from its reply, but from the state read afterwards.
+//! - The floor before the newest is kept with its deltas, so a damaged full manifest loses nothing.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::Link;
-use super::bucket::manifests_of;
+use super::bucket::{Bucket, failed, manifests_of, packs_of};
 use super::state::{Change, Stamp, State};
-use crate::{Error, Result, VolumeId};
+use super::{Link, Mirror};
+use crate::codec::digest;
+use crate::{Error, Result, Store, VolumeId};
 
 /// How often a step is tried while other hosts keep getting ahead of it.
 pub(super) const ATTEMPTS: u32 = 40;
@@ -31,6 +33,18 @@ struct Listing {
 }
 
 impl Listing {
+    fn of(names: Vec<String>) -> Self {
+        let mut listing = Self::default();
+        for name in names {
+            let (number, set) = match name.strip_suffix(FULL_SUFFIX) {
+                Some(number) => (number, &mut listing.fulls),
+                None => (name.as_str(), &mut listing.deltas),
+            };
+            set.extend(u64::from_str_radix(number, 16));
+        }
+        listing
+    }
+
     fn floor(&self) -> u64 {
         self.fulls.last().copied().unwrap_or(0)
     }
@@ -44,21 +58,48 @@ pub(super) fn contended() -> Error {
     Error::Remote("the volume's next manifest cannot be written, for other writes to it".into())
 }
 
+fn manifest_key(volume: VolumeId, number: u64, suffix: &str) -> String {
+    format!("{}/{number:016x}{suffix}", manifests_of(volume))
+}
+
+/// Whether a bucket has this very state with its packs, or has gone on from it.
+fn has_state(bucket: &dyn Bucket, volume: VolumeId, state: &State) -> std::io::Result<bool> {
+    let delta = bucket.get(&manifest_key(volume, state.number, ""), None)?;
+    let packs = BTreeSet::from_iter(bucket.list(&packs_of(volume))?);
+    let listing = Listing::of(bucket.list(&manifests_of(volume))?);
+    let has_packs = state.live_packs().all(|pack| packs.contains(&pack.id.to_string()));
+    Ok((listing.floor() > state.number
+        || delta.is_some_and(|delta| digest(&delta) == state.digest))
+        && (listing.head() > state.number || has_packs))
+}
+
+impl Store {
+    /// Refuses a bucket that lacks what the volumes know to be published, and so may have evicted.
+    /// It opens no volume, since that may need the bucket.
+    pub fn check_bucket(&self, bucket: &dyn Bucket) -> Result<()> {
+        for (id, name) in self.volumes() {
+            let directory = self.shared.directory.join(format!("volumes/{name}.{id}"));
+            let state = Mirror::open(&self.shared, &directory, id)?.state();
+            if state.number > 0 && !has_state(bucket, id, &state).map_err(failed)? {
+                return Err(Error::refused(
+                    format!(
+                        "it lacks what has been published of {name}, so it is not the same bucket as before"
+                    ),
+                    "give the endpoint of that bucket, which may hold the only copy of the data",
+                ));
+            }
+        }
+        Ok(())
+    }
+}
+
 impl Chain<'_> {
     fn key(self, number: u64, suffix: &str) -> String {
-        format!("{}/{number:016x}{suffix}", manifests_of(self.volume))
+        manifest_key(self.volume, number, suffix)
     }
 
     fn list(self) -> Result<Listing> {
-        let mut listing = Listing::default();
-        for name in self.link.list(&manifests_of(self.volume))? {
-            let (number, set) = match name.strip_suffix(FULL_SUFFIX) {
-                Some(number) => (number, &mut listing.fulls),
-                None => (name.as_str(), &mut listing.deltas),
-            };
-            set.extend(u64::from_str_radix(number, 16));
-        }
-        Ok(listing)
+        self.link.list(&manifests_of(self.volume)).map(Listing::of)
     }
 
     /// Whether a delta follows `state`. It is the cheapest request, and misses one that is deleted.
@@ -111,7 +152,18 @@ impl Chain<'_> {
         let mut objects = self.link.each(&keys, 5, |key| self.link.get(key, None))?.into_iter();
         if jumps {
             let Some(full) = objects.next().flatten() else { return Ok((trusted, None)) };
-            trusted = Arc::new(State::decode(self.volume, &full)?);
+            trusted = Arc::new(match State::decode(self.volume, &full) {
+                Err(error @ Error::Damaged(_)) => {
+                    tracing::warn!(volume = %self.volume, floor, %error, "a full manifest is damaged");
+                    let rebuilt = self.rebuild_floor(listing);
+                    // Under a newer floor, the deltas may have been deleted and created again.
+                    if self.list()?.floor() != floor {
+                        return Ok((trusted, None));
+                    }
+                    rebuilt?.ok_or(error)?
+                }
+                decoded => decoded?,
+            });
         }
         let mut candidate = State::clone(&trusted);
         for delta in objects.map_while(|delta| delta) {
@@ -120,6 +172,22 @@ impl Chain<'_> {
             }
         }
         Ok((trusted, Some(candidate)))
+    }
+
+    /// The state at the floor, from the floor before it and the deltas in between.
+    fn rebuild_floor(self, listing: &Listing) -> Result<Option<State>> {
+        let (floor, mut state) = (listing.floor(), State::default());
+        if let Some(before) = listing.fulls.range(..floor).next_back() {
+            let full = self.link.get(&self.key(*before, FULL_SUFFIX), None)?;
+            let Some(full) = full else { return Ok(None) };
+            state = State::decode(self.volume, &full)?;
+        }
+        let between = listing.deltas.range(..=floor).filter(|number| **number > state.number);
+        let keys: Vec<_> = between.map(|number| self.key(*number, "")).collect();
+        for delta in self.link.each(&keys, 5, |key| self.link.get(key, None))?.iter().flatten() {
+            state.advance(self.volume, delta)?;
+        }
+        Ok((state.number == floor).then_some(state))
     }
 
     /// Tries once to append `changes`. Returns the state afterwards, and whether they are in it;

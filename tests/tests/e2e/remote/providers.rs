@@ -50,6 +50,20 @@ fn a_remote_that_cannot_work_is_refused_and_not_saved() {
 }
 
 #[test]
+fn another_endpoint_is_accepted_only_if_it_leads_to_the_same_bucket() {
+    let (bucket, other, ramet) = (Bucket::start(DEADLINE), Bucket::start(DEADLINE), Ramet::start());
+    bucket.run(&ramet, "remote set s3://team").ok();
+    ramet.sh("", "ramet create app; echo one > store.mnt/app/main/note; ramet sync");
+    other.run(&ramet, "remote set s3://team").says(1, &["of app", "not the same bucket"]);
+    assert_eq!(ramet.json("remote show")["endpoint"], bucket.proxy.endpoint);
+
+    let direct = format!("http://{}", bucket.minio.address);
+    bucket.run(&ramet, &format!("remote set s3://team --endpoint {direct}")).ok();
+    assert_eq!(ramet.json("remote show")["endpoint"], direct);
+    ramet.ok("sync");
+}
+
+#[test]
 fn a_profile_gives_the_key_and_no_output_or_object_shows_it() {
     let (bucket, ramet) = (Bucket::start(DEADLINE), Ramet::start());
     let (secret, endpoint) = (Bucket::SECRET, &bucket.proxy.endpoint);
