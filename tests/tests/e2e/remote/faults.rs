@@ -4,9 +4,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
+use ramet_fs::{Ino, NewInode, Workspaces};
+use ramet_store::Store;
 use ramet_tests::{Bucket, Fate, Ramet, eventually};
 
-use super::{DEADLINE, read, write};
+use super::{DEADLINE, Directory, read, write};
 use crate::metrics::samples;
 
 fn host(bucket: &Bucket) -> Ramet {
@@ -214,4 +216,30 @@ fn sync_shows_its_progress_on_a_terminal() {
            TERM=xterm /usr/bin/python3 -c 'import pty; pty.spawn(["ramet", "sync"])' < /dev/null"#,
     );
     assert!(shown.contains(" left") && shown.contains("app: published"), "{shown}");
+}
+
+#[test]
+fn a_salvaged_volume_keeps_what_was_published_and_goes_on_publishing() {
+    let remote = Directory::new();
+    let ramet = remote.host();
+    ramet.sh("", "ramet create app; echo one > store.mnt/app/main/note; ramet sync");
+    ramet.ok("stop");
+    // A daemon would soon flush these records, after which they no longer matter.
+    let workspaces = Workspaces::new(Store::open_dir(&ramet.store()).unwrap());
+    let main = workspaces.files("app", "main").unwrap();
+    for name in ["before", "unmistakable", "after"] {
+        main.edit(|edit| edit.create(Ino::ROOT, name.as_bytes(), NewInode::file(0o644))).unwrap();
+        main.sync().unwrap();
+    }
+    drop((main, workspaces));
+    ramet.sh("", "LC_ALL=C sed -i s/unmistakable/Unmistakable/g store/volumes/app.*/log/0*");
+
+    ramet.serve("");
+    ramet.run("verify").says(1, &["ramet verify app --salvage"]);
+    assert!(ramet.ok("verify app --salvage").contains("gave up every change from"));
+    write(&ramet, "app/main/new", "two");
+    ramet.ok("sync");
+    let other = remote.host();
+    assert_eq!(other.sh(other.path("app/main"), "ls; cat note new"), "before\nnew\nnote\none\ntwo");
+    other.ok("verify");
 }

@@ -1,6 +1,7 @@
-//! The remote, on a directory, on MinIO behind a proxy that makes faults, and on Azurite.
+//! The remote, on a directory, on MinIO behind a proxy that makes faults, on Azurite, and on a mock of GCS.
 
 mod faults;
+mod gcs;
 mod hosts;
 mod providers;
 mod space;
