@@ -3,12 +3,13 @@
 //! The file is replaced whole, and is durable before a change takes effect.
 
 use std::fs::{self, DirBuilder, File};
-use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::io;
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use ramet_store::host::save_private;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -65,15 +66,8 @@ pub fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
 }
 
 pub fn write(path: &Path, value: &impl Serialize) -> Result<()> {
-    let replace = || {
-        let draft = path.with_added_extension("new");
-        let mut options = File::options();
-        let mut file = options.write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
-        file.write_all(&serde_json::to_vec_pretty(value)?)?;
-        file.sync_all()?;
-        fs::rename(&draft, path).and_then(|()| sync_parent(path))
-    };
-    replace().map_err(at(path))
+    let bytes = serde_json::to_vec_pretty(value).map_err(io::Error::from);
+    bytes.and_then(|bytes| save_private(path, &bytes)).map_err(at(path))
 }
 
 fn sync_parent(path: &Path) -> io::Result<()> {

@@ -3,12 +3,11 @@
 //! The file is replaced whole, and is durable before a change takes effect.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
-use std::io::{self, Write};
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
+use std::{fs, io};
 
 use parking_lot::Mutex;
+use ramet_store::host::save_private;
 use serde::{Deserialize, Serialize};
 
 use super::mounts::SavedMount;
@@ -69,12 +68,6 @@ impl SettingsFile {
     }
 
     fn save(&self, settings: &Settings) -> io::Result<()> {
-        let draft = self.path.with_added_extension("new");
-        let mut file =
-            File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
-        file.write_all(&serde_json::to_vec_pretty(settings)?)?;
-        file.sync_all()?;
-        fs::rename(&draft, &self.path)?;
-        self.path.parent().map_or(Ok(()), |directory| File::open(directory)?.sync_all())
+        save_private(&self.path, &serde_json::to_vec_pretty(settings)?)
     }
 }

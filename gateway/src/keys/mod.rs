@@ -7,14 +7,13 @@
 mod grant;
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
-use std::io::{self, Write};
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
+use std::{fs, io};
 
 use parking_lot::{Mutex, RwLock};
+use ramet_store::host::save_private;
 use ring::rand::SystemRandom;
 use serde::{Deserialize, Serialize};
 
@@ -165,11 +164,5 @@ fn load(path: &Path) -> io::Result<Table> {
 
 fn save(path: &Path, table: &Table) -> io::Result<()> {
     let saved = Saved { format: FORMAT, keys: table.values().map(Arc::as_ref).collect() };
-    let next = path.with_extension("next");
-    let mut file =
-        File::options().write(true).create(true).truncate(true).mode(0o600).open(&next)?;
-    file.write_all(&serde_json::to_vec_pretty(&saved)?)?;
-    file.sync_all()?;
-    fs::rename(&next, path)?;
-    path.parent().map_or(Ok(()), |directory| File::open(directory)?.sync_all())
+    save_private(path, &serde_json::to_vec_pretty(&saved)?)
 }

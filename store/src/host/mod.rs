@@ -3,6 +3,7 @@
 mod clock;
 mod disk;
 mod local;
+mod private;
 
 use std::sync::Arc;
 
@@ -10,6 +11,7 @@ pub use clock::{Clock, SystemClock, Timestamp};
 pub use disk::{Disk, DiskFile, Space};
 pub(crate) use disk::{TEMPORARY_SUFFIX, publish};
 pub use local::LocalDisk;
+pub use private::save_private;
 
 /// A source of ids that must not collide.
 pub trait Random: Send + Sync {
