@@ -59,7 +59,13 @@ impl Intake {
             return Ok(Body::empty());
         }
         // s3s parses the XML of a POST before any operation sees it, so its digests are checked here.
-        let is_document = head.method == Method::POST && chunks.is_none();
+        let is_document = head.method == Method::POST;
+        if is_document && chunks.is_some() {
+            return Err(s3_error!(
+                NotImplemented,
+                "A POST cannot be in aws-chunked encoding. Send its body whole."
+            ));
+        }
         let completes_upload = guard::query(&head.uri).any(|(name, _)| name == "uploadId");
         let document = is_document
             .then(|| Verifier::for_document(&head.headers, !completes_upload))

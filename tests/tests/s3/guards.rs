@@ -95,6 +95,22 @@ fn a_damaged_list_of_keys_deletes_nothing() {
 }
 
 #[test]
+fn a_list_of_keys_in_chunks_is_refused_rather_than_left_unverified() {
+    let app = Guarded::new();
+    let list = "<Delete><Object><Key>k</Key></Object></Delete>";
+    let framed =
+        format!("{:x}\r\n{list}\r\n0\r\nx-amz-checksum-crc32:{HELLO_CRC32}\r\n\r\n", list.len());
+    let delete = || app.1.request("POST /app?delete");
+    for request in [
+        delete().unsigned_chunks(list.len(), framed),
+        delete().signed_chunks(&[list.as_bytes()], |_| {}),
+    ] {
+        // The head alone gets the answer.
+        Reply::read(request.open()).is(501, "NotImplemented");
+    }
+}
+
+#[test]
 fn a_chunked_body_must_be_whole_and_bring_its_trailer() {
     let app = Guarded::new();
     let whole = format!("3\r\nhel\r\n2\r\nlo\r\n0\r\nx-amz-checksum-crc32:{HELLO_CRC32}\r\n\r\n");
