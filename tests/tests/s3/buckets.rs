@@ -38,6 +38,17 @@ fn creating_a_bucket_makes_a_volume_or_forks_a_ref() {
 }
 
 #[test]
+fn a_fork_of_a_deleted_fork_has_the_egress_rules_of_main() {
+    let (ramet, s3) = start();
+    ramet.ok("egress deny app/main closed.test");
+    s3.send("PUT /app--a").ok();
+    s3.request("PUT /app--b").header("x-ramet-from", "a").send().ok();
+    s3.send("DELETE /app--a").ok();
+    let rule = serde_json::json!({"scope": "app/b", "host": "closed.test", "verdict": "deny"});
+    assert_eq!(ramet.json("egress list app/b")[0], rule);
+}
+
+#[test]
 fn a_checkpoints_bucket_is_read_only() {
     let (ramet, s3) = start();
     s3.put("/app/k", "1");
