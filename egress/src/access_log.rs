@@ -2,17 +2,18 @@
 //!
 //! It is advice, not a record. It is bounded, and saved only when the daemon stops.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use parking_lot::Mutex;
-use ramet_store::{Ref, Volume};
+use ramet_store::{Ref, Store, Volume};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::policy::{Scope, Target};
-use crate::{Result, saved};
+use crate::{Result, forget_deleted, saved};
 
 /// For each volume. When it is reached, the older half goes.
 const MAX_ROWS: usize = 4096;
@@ -41,14 +42,15 @@ struct Row {
 /// The access log of a store.
 pub struct AccessLog {
     path: PathBuf,
+    store: Arc<Store>,
     /// By volume, the least recent first.
-    volumes: Mutex<HashMap<u64, Vec<Row>>>,
+    volumes: Mutex<BTreeMap<u64, Vec<Row>>>,
 }
 
 impl AccessLog {
-    pub(crate) fn load(path: PathBuf) -> Self {
+    pub(crate) fn load(path: PathBuf, store: Arc<Store>) -> Self {
         let volumes = Mutex::new(saved::read(&path).ok().flatten().unwrap_or_default());
-        Self { path, volumes }
+        Self { path, store, volumes }
     }
 
     pub(crate) fn count(&self, branch: &Ref, target: &Target, allowed: bool) {
@@ -75,10 +77,14 @@ impl AccessLog {
         rows.map(|row| row.access.clone()).collect()
     }
 
-    /// Keeps it for the next start.
+    /// Keeps it for the next start, without the volumes that are gone.
     pub fn save(&self) -> Result<()> {
-        let volumes = self.volumes.lock();
-        if volumes.is_empty() { Ok(()) } else { saved::write(&self.path, &*volumes) }
+        let mut volumes = self.volumes.lock();
+        if volumes.is_empty() {
+            return Ok(());
+        }
+        forget_deleted(&self.store, &mut volumes);
+        saved::write(&self.path, &*volumes)
     }
 }
 

@@ -15,10 +15,12 @@ mod proxy;
 mod saved;
 mod secrets;
 
+use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
 use std::sync::Arc;
 
 use ramet_fs::{Files, Workspaces};
+use ramet_store::Store;
 
 pub use self::access_log::{Access, AccessLog};
 use self::authority::Authority;
@@ -55,11 +57,17 @@ impl Egress {
         runtime: tokio::runtime::Handle,
     ) -> Result<Arc<Self>> {
         saved::create_directory(directory)?;
+        let store = workspaces.store().clone();
+        let rules = Rules::load(directory.join("rules.json"), store.clone())?;
+        // On a full disk the daemon must still start.
+        if let Err(error) = rules.tidy() {
+            tracing::warn!(%error, "the rules of deleted volumes stay for now");
+        }
         Ok(Arc::new(Self {
-            rules: Rules::load(directory.join("rules.json"))?,
+            rules,
             secrets: Secrets::load(directory.join("secrets.json"))?,
             ledger: Ledger::new(workspaces),
-            log: AccessLog::load(directory.join("log.json")),
+            log: AccessLog::load(directory.join("log.json"), store),
             authority: Authority::load(directory.join("authority.json"))?,
             network,
             limits,
@@ -77,4 +85,10 @@ impl Egress {
         self.rules.inherit(branch.volume())?;
         Ok(Session::new(self.clone(), branch.clone()))
     }
+}
+
+/// Drops from a table by volume id the volumes that are gone.
+fn forget_deleted<T>(store: &Store, table: &mut BTreeMap<u64, T>) {
+    let live: HashSet<u64> = store.volumes().into_iter().map(|(id, _)| id.0).collect();
+    table.retain(|id, _| live.contains(id));
 }

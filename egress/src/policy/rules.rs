@@ -12,13 +12,13 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use ramet_store::{Ref, RefId, RefInfo, RefKind, Volume};
+use ramet_store::{Ref, RefId, RefInfo, RefKind, Store, Volume};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{Pattern, Target, addresses};
-use crate::Result;
 use crate::saved::Saved;
+use crate::{Result, forget_deleted};
 
 /// What a rule says of its hosts.
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq, Serialize, ToSchema)]
@@ -160,11 +160,22 @@ fn find(refs: &[RefInfo], id: Option<RefId>) -> Option<&RefInfo> {
 type Table = BTreeMap<u64, VolumeRules>;
 
 /// The rules of a store.
-pub struct Rules(Saved<Table>);
+pub struct Rules {
+    table: Saved<Table>,
+    store: Arc<Store>,
+}
 
 impl Rules {
-    pub(crate) fn load(path: PathBuf) -> Result<Self> {
-        Saved::load(path).map(Self)
+    pub(crate) fn load(path: PathBuf, store: Arc<Store>) -> Result<Self> {
+        Ok(Self { table: Saved::load(path)?, store })
+    }
+
+    /// Drops the rules of deleted volumes, as every change does.
+    pub(crate) fn tidy(&self) -> Result<()> {
+        self.table.update(|table| {
+            forget_deleted(&self.store, table);
+            Ok(())
+        })
     }
 
     /// Gives each pattern a verdict, all or none. A volume's denial reaches its branches' own rules too.
@@ -189,14 +200,14 @@ impl Rules {
 
     /// Gives the branches that were forked since the last change the rules of their sources.
     pub fn inherit(&self, volume: &Arc<Volume>) -> Result<()> {
-        let table = self.0.get();
+        let table = self.table.get();
         let mut sets = table.get(&volume.id().0).into_iter().flat_map(|all| all.branches.values());
         if sets.all(|set| set.0.is_empty()) { Ok(()) } else { self.update(volume, |_| {}) }
     }
 
     /// The volume's rules, and then those of one branch or of all.
     pub fn list(&self, scope: Scope) -> Vec<Rule> {
-        let ((volume, branch), table) = (scope.parts(), self.0.get());
+        let ((volume, branch), table) = (scope.parts(), self.table.get());
         let Some(rules) = table.get(&volume.id().0) else { return Vec::new() };
         let branches = rules.branches.iter().filter(|(id, _)| branch.is_none_or(|b| b.0 == **id));
         let branches = branches
@@ -212,14 +223,15 @@ impl Rules {
 
     /// What holds for a branch at this instant.
     pub(crate) fn policy(&self, branch: &Ref) -> Policy {
-        Policy { table: self.0.get(), volume: branch.volume().id().0, branch: branch.id().0 }
+        Policy { table: self.table.get(), volume: branch.volume().id().0, branch: branch.id().0 }
     }
 
     fn update(&self, volume: &Arc<Volume>, change: impl FnOnce(&mut VolumeRules)) -> Result<()> {
-        self.0.update(|table| {
+        self.table.update(|table| {
             let rules = table.entry(volume.id().0).or_default();
             rules.follow(&volume.refs());
             change(rules);
+            forget_deleted(&self.store, table);
             Ok(())
         })
     }

@@ -15,7 +15,7 @@ impl Fixture {
     fn new() -> Self {
         let directory = tempfile::tempdir().unwrap();
         let workspaces = Workspaces::new(Store::open_dir(directory.path()).unwrap());
-        let rules = Rules::load(directory.path().join("rules")).unwrap();
+        let rules = Rules::load(directory.path().join("rules"), workspaces.store().clone()).unwrap();
         Self { rules, main: workspaces.create_volume("app").unwrap(), workspaces, directory }
     }
 
@@ -81,7 +81,7 @@ fn forks_inherit_rules_and_nothing_revives_one() {
     f.workspaces.delete_refs(f.main.volume(), &["old".into()]).unwrap();
     f.set(Some(&f.main), Allow, "later.test");
     f.expect(&fork, Deny, "later.test");
-    f.rules = Rules::load(f.directory.path().join("rules")).unwrap();
+    f.rules = Rules::load(f.directory.path().join("rules"), f.workspaces.store().clone()).unwrap();
     for branch in [&f.main, &fork] {
         f.expect(branch, Allow, "all.test kept.test");
         f.expect(branch, Deny, "revoked.test");

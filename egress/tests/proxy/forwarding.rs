@@ -80,3 +80,20 @@ fn a_read_survives_a_server_that_hangs_up_between_requests() {
     let rig = Rig::new(|_, out| reply(out, "200 OK", b"a").and(Err(io::ErrorKind::Other.into())));
     assert_eq!(rig.guest(&rig.main).curl("http://api.test:PORT/[1-3]"), "a 200".repeat(3));
 }
+
+#[test]
+fn a_deleted_volume_leaves_the_saved_rules_and_log() {
+    let rig = Rig::new(|_, out| reply(out, "200 OK", b""));
+    let mention_it = || {
+        rig.egress.log.save().unwrap();
+        ["egress/rules.json", "egress/log.json"].map(|name| {
+            std::fs::read_to_string(rig.directory.path().join(name)).unwrap().contains(".test")
+        })
+    };
+    rig.guest(&rig.main).expect("https://pay.test:PORT/", 200);
+    assert_eq!(mention_it(), [true; 2]);
+    rig.workspaces.delete_volume("app").unwrap();
+    let other = rig.workspaces.create_volume("other").unwrap();
+    rig.egress.rules.set(Scope::Volume(other.volume()), &[], Verdict::Allow).unwrap();
+    assert_eq!(mention_it(), [false; 2]);
+}

@@ -37,6 +37,8 @@ fn rules_are_inherited_survive_a_crash_and_come_from_a_list_all_or_none() {
     assert_eq!(rules(&ramet, "app/try"), expected);
     ramet.sh("", "ramet delete app --yes; ramet create app");
     assert!(rules(&ramet, "app").is_empty());
+    ramet.restart();
+    assert_eq!(std::fs::read_to_string(ramet.store().join("egress/rules.json")).unwrap(), "{}");
 }
 
 #[test]
