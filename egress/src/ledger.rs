@@ -6,6 +6,7 @@
 //! - All branches of a volume descend from one tree, so every entry concerns every branch. A branch
 //!   may act on a host only if it has seen each entry of that host, or is itself still waiting for it.
 //! - The check and the new entry are one edit of the scratch tree: of two racing forks, one wins.
+//! - An entry whose sync fails is *withdrawn*, since its request never leaves: it counts for nothing.
 //! - Each host has a scratch tree of its own. Those of the others count as they were last published.
 
 use std::collections::HashSet;
@@ -98,6 +99,15 @@ impl fmt::Display for Action {
     }
 }
 
+/// An entry as its note holds it.
+#[derive(Deserialize, Serialize)]
+struct Stored<E> {
+    #[serde(flatten)]
+    effect: E,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    withdrawn: bool,
+}
+
 /// The keys of the entries whose replies one guest is waiting for.
 pub type Awaited = Mutex<HashSet<Vec<u8>>>;
 
@@ -167,9 +177,12 @@ impl Ledger {
         }
         action.host = host.host;
         let effect = Effect { outcome: Outcome::Recorded, ..describe(branch, action) };
-        self.enter(branch, &effect, &Arc::default(), !done)?.land(branch)?;
-        branch.sync()?;
-        Ok(effect)
+        let flight = self.enter(branch, &effect, &Arc::default(), !done)?;
+        let entered = flight.land(branch).and_then(|()| Ok(branch.sync()?));
+        if entered.is_err() && !done {
+            self.withdraw(branch.volume(), &effect);
+        }
+        entered.map(|()| effect)
     }
 
     /// Durably enters an effect that a guest is about to cause, or refuses it.
@@ -181,15 +194,27 @@ impl Ledger {
     ) -> Result<(Effect, Flight)> {
         let effect = describe(branch, action);
         let flight = self.enter(branch, &effect, awaited, true)?;
-        branch.sync()?;
+        branch.sync().inspect_err(|_| self.withdraw(branch.volume(), &effect))?;
         Ok((effect, flight))
     }
 
     /// Stores an entry again, with its outcome.
     pub(crate) fn finish(&self, volume: &Arc<Volume>, effect: &Effect) -> Result<()> {
         let scratch = self.workspaces.scratch(volume)?;
-        scratch.edit(|edit| edit.put_note(&effect.key(), &encode(effect)))?;
+        scratch.edit(|edit| edit.put_note(&effect.key(), &encode(effect, false)))?;
         Ok(scratch.sync()?)
+    }
+
+    /// Takes back an entry whose action will not be taken. The remote, which may be what failed,
+    /// follows by itself.
+    fn withdraw(&self, volume: &Arc<Volume>, effect: &Effect) {
+        let withdrawn = self.workspaces.scratch(volume).and_then(|scratch| {
+            scratch.edit_freeing(|edit| edit.put_note(&effect.key(), &encode(effect, true)))?;
+            Ok(volume.sync()?)
+        });
+        if let Err(error) = withdrawn {
+            tracing::warn!(%error, "the ledger may keep an effect that was never let out");
+        }
     }
 
     fn enter(
@@ -206,8 +231,10 @@ impl Ledger {
             let seen = branch.tree()?;
             for note in missing(ledger, &seen, &host).take_while(|_| checked) {
                 let (key, value) = note?;
-                if !own.contains(&key) {
-                    let (branch, first) = (effect.branch.clone(), decode(&value)?.into());
+                if !own.contains(&key)
+                    && let Some(first) = decode(&value)?
+                {
+                    let (branch, first) = (effect.branch.clone(), first.into());
                     return Err(Error::Unseen { branch, first });
                 }
             }
@@ -217,7 +244,7 @@ impl Ledger {
         self.workspaces.foreign_scratches(branch.volume()).iter().try_for_each(check)?;
         self.workspaces.scratch(branch.volume())?.edit(|edit| {
             check(&edit.tree())?;
-            edit.put_note(&key, &encode(effect))?;
+            edit.put_note(&key, &encode(effect, false))?;
             awaited.lock().insert(key.clone());
             Ok(Flight { key, awaited: awaited.clone() })
         })
@@ -270,18 +297,20 @@ fn missing<'a>(
     })
 }
 
-fn in_order(effects: impl Iterator<Item = Result<Effect>>) -> Result<Vec<Effect>> {
-    let mut effects = effects.collect::<Result<Vec<_>>>()?;
+fn in_order(effects: impl Iterator<Item = Result<Option<Effect>>>) -> Result<Vec<Effect>> {
+    let mut effects = effects.filter_map(Result::transpose).collect::<Result<Vec<_>>>()?;
     effects.sort_by(|a, b| (&a.time, a.id).cmp(&(&b.time, b.id)));
     Ok(effects)
 }
 
-fn encode(effect: &Effect) -> Vec<u8> {
+fn encode(effect: &Effect, withdrawn: bool) -> Vec<u8> {
     // Strings and numbers always have a JSON form.
-    serde_json::to_vec(effect).unwrap_or_default()
+    serde_json::to_vec(&Stored { effect, withdrawn }).unwrap_or_default()
 }
 
-fn decode(value: &[u8]) -> Result<Effect> {
+/// `None` if it was withdrawn.
+fn decode(value: &[u8]) -> Result<Option<Effect>> {
     let damaged = |_| ramet_store::Error::damaged("an entry of the ledger is malformed").into();
-    serde_json::from_slice(value).map_err(damaged)
+    let stored = serde_json::from_slice::<Stored<Effect>>(value).map_err(damaged);
+    stored.map(|stored| (!stored.withdrawn).then_some(stored.effect))
 }

@@ -1,11 +1,13 @@
 //! The ledger's rule: no branch acts on a host while it has not seen what was done there.
 
 use std::io;
+use std::ops::Range;
 use std::sync::{Arc, Barrier};
 use std::thread;
 
-use ramet_egress::{Outcome, Verdict};
+use ramet_egress::{Action, Outcome, Verdict};
 use ramet_fs::{Files, Ino};
+use ramet_store::remote::{Bucket, Options};
 use ramet_tests::eventually;
 use ramet_tests::web::reply;
 
@@ -146,4 +148,51 @@ fn an_effect_that_cannot_be_entered_is_not_sent() {
     rig.workspaces.delete_volume("app").unwrap();
     guest.expect(PAY, 503);
     assert!(rig.web.requests("").is_empty());
+}
+
+/// A bucket that cannot be reached.
+struct Down;
+
+impl Bucket for Down {
+    fn get(&self, _: &str, _: Option<Range<u64>>) -> io::Result<Option<Vec<u8>>> {
+        Err(io::ErrorKind::TimedOut.into())
+    }
+
+    fn put(&self, _: &str, _: Vec<u8>) -> io::Result<()> {
+        Err(io::ErrorKind::TimedOut.into())
+    }
+
+    fn create(&self, _: &str, _: Vec<u8>) -> io::Result<bool> {
+        Err(io::ErrorKind::TimedOut.into())
+    }
+
+    fn list(&self, _: &str) -> io::Result<Vec<String>> {
+        Err(io::ErrorKind::TimedOut.into())
+    }
+
+    fn delete(&self, _: &[String]) -> io::Result<()> {
+        Err(io::ErrorKind::TimedOut.into())
+    }
+}
+
+#[test]
+fn an_entry_that_cannot_be_synced_stops_nobody_unless_its_action_was_done() {
+    let rig = paying();
+    let (guest, ledger, volume) = (rig.guest(&rig.main), &rig.egress.ledger, rig.main.volume());
+    let fork = rig.fork("main", "try");
+    let record = |host: &str, done| {
+        let (method, host) = ("SEND".into(), host.into());
+        ledger.record(&fork, Action { method, host, path: String::new(), body_hash: None }, done)
+    };
+    rig.workspaces.connect(Arc::new(Down), Options::default()).unwrap();
+    volume.set_waits_for_remote(true).unwrap();
+    assert!(guest.expect(PAY, 503).contains("nothing was sent"));
+    record("pay.test", false).unwrap_err();
+    record("api.test", true).unwrap_err();
+
+    volume.set_waits_for_remote(false).unwrap();
+    assert_eq!(ledger.list(volume).unwrap().len(), 1);
+    guest.expect("-d x https://api.test:PORT/", 409);
+    guest.expect(PAY, 201);
+    assert_eq!(rig.web.requests("/pay").len(), 1);
 }
