@@ -148,7 +148,9 @@ impl VolumeRules {
         let mut set = nearest.cloned().unwrap_or_default();
         let gone = self.branches.iter().filter(|(id, _)| find(refs, Some(RefId(**id))).is_none());
         let rules = gone.flat_map(|(_, set)| &set.0);
-        rules.filter(|(_, verdict)| **verdict == Verdict::Deny).for_each(|(host, _)| set.close(host));
+        rules
+            .filter(|(_, verdict)| **verdict == Verdict::Deny)
+            .for_each(|(host, _)| set.close(host));
         set
     }
 }
@@ -189,7 +191,9 @@ impl Rules {
                         rules.branches.values_mut().for_each(|set| set.deny(pattern));
                     }
                     (None, _) => rules.all.allow(pattern, verdict),
-                    (Some(id), Verdict::Deny) => rules.branches.entry(id.0).or_default().close(pattern),
+                    (Some(id), Verdict::Deny) => {
+                        rules.branches.entry(id.0).or_default().close(pattern)
+                    }
                     (Some(id), _) => {
                         rules.branches.entry(id.0).or_default().allow(pattern, verdict)
                     }

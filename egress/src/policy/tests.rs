@@ -15,7 +15,8 @@ impl Fixture {
     fn new() -> Self {
         let directory = tempfile::tempdir().unwrap();
         let workspaces = Workspaces::new(Store::open_dir(directory.path()).unwrap());
-        let rules = Rules::load(directory.path().join("rules"), workspaces.store().clone()).unwrap();
+        let rules =
+            Rules::load(directory.path().join("rules"), workspaces.store().clone()).unwrap();
         Self { rules, main: workspaces.create_volume("app").unwrap(), workspaces, directory }
     }
 
