@@ -15,7 +15,8 @@ impl Fixture {
     fn new() -> Self {
         let directory = tempfile::tempdir().unwrap();
         let workspaces = Workspaces::new(Store::open_dir(directory.path()).unwrap());
-        let rules = Rules::load(directory.path().join("rules")).unwrap();
+        let rules =
+            Rules::load(directory.path().join("rules"), workspaces.store().clone()).unwrap();
         Self { rules, main: workspaces.create_volume("app").unwrap(), workspaces, directory }
     }
 
@@ -81,7 +82,7 @@ fn forks_inherit_rules_and_nothing_revives_one() {
     f.workspaces.delete_refs(f.main.volume(), &["old".into()]).unwrap();
     f.set(Some(&f.main), Allow, "later.test");
     f.expect(&fork, Deny, "later.test");
-    f.rules = Rules::load(f.directory.path().join("rules")).unwrap();
+    f.rules = Rules::load(f.directory.path().join("rules"), f.workspaces.store().clone()).unwrap();
     for branch in [&f.main, &fork] {
         f.expect(branch, Allow, "all.test kept.test");
         f.expect(branch, Deny, "revoked.test");
@@ -92,6 +93,29 @@ fn forks_inherit_rules_and_nothing_revives_one() {
     f.expect(&f.main, Deny, "own.test");
     f.workspaces.delete_refs(f.main.volume(), &["try".into()]).unwrap();
     f.expect(&f.fork("main", "try"), Deny, "own.test");
+}
+
+#[test]
+fn a_fork_keeps_every_denial_though_its_ancestors_go_before_it_inherits() {
+    let f = Fixture::new();
+    let delete = |name: &str| f.workspaces.delete_refs(f.main.volume(), &[name.into()]).unwrap();
+    f.set(None, Allow, "*.all.test");
+    f.set(Some(&f.main), Allow, "own.test");
+    f.set(Some(&f.main), Deny, "main.all.test");
+    f.fork("main", "a");
+    let b = f.fork("a", "b");
+    delete("a");
+    f.expect(&b, Allow, "own.test b.all.test");
+    f.expect(&b, Deny, "main.all.test");
+
+    f.set(Some(&b), Deny, "b.all.test");
+    f.fork("b", "c");
+    let d = f.fork("c", "d");
+    delete("b");
+    delete("c");
+    f.expect(&d, Allow, "own.test d.all.test");
+    f.expect(&d, Deny, "main.all.test b.all.test");
+    f.expect(&f.main, Allow, "b.all.test");
 }
 
 #[test]
