@@ -17,7 +17,14 @@ use crate::{Error, Files, Ino, Result, Tree};
 pub(crate) struct Holds {
     pub viewers: Vec<Viewer>,
     pub staged: HashSet<Ino>,
-    claims: HashMap<Ino, (Actor, String)>,
+    claims: HashMap<Ino, Claimant>,
+}
+
+struct Claimant {
+    actor: Actor,
+    why: String,
+    /// Whether it is the branch's own machine.
+    is_machine: bool,
 }
 
 impl Holds {
@@ -44,12 +51,7 @@ impl Holds {
 
     /// Refuses an `action` on the whole ref while any file of it is claimed.
     pub fn check_unclaimed(&self, action: &str, reference: &Ref) -> Result<()> {
-        match self.claims.values().next() {
-            Some((_, why)) => {
-                Err(Error::Busy(format!("cannot {action} {}: {why}", reference.label())))
-            }
-            None => Ok(()),
-        }
+        refuse(self.claims.values().next(), action, reference)
     }
 
     /// Voids the holds on what differs between two trees, and tells the views.
@@ -115,6 +117,12 @@ impl Holds {
     }
 }
 
+fn refuse(claimant: Option<&Claimant>, action: &str, reference: &Ref) -> Result<()> {
+    claimant.map_or(Ok(()), |Claimant { why, .. }| {
+        Err(Error::Busy(format!("cannot {action} {}: {why}", reference.label())))
+    })
+}
+
 /// The exclusive use of one file, such as a disk that a guest has. It ends when this is dropped.
 pub struct Claim {
     files: Files,
@@ -125,22 +133,40 @@ impl Files {
     /// Claims a file. Others cannot change or remove it, nor replace or delete its branch, and are
     /// told `why`, as in "disk data.img is open over NBD".
     pub fn claim(&self, ino: Ino, why: &str) -> Result<Claim> {
+        self.claim_as(ino, why, false)
+    }
+
+    /// As [`Self::claim`], for the branch's machine. It does not stand against a deletion by name:
+    /// whoever asks for one ends the machine once that has succeeded.
+    pub fn claim_for_machine(&self, ino: Ino) -> Result<Claim> {
+        self.claim_as(ino, "its machine is running", true)
+    }
+
+    /// Refuses an `action` ("roll back") that claims would stop even with the machine suspended.
+    pub fn check_only_machine(&self, action: &str) -> Result<()> {
+        let holds = self.holds().lock();
+        refuse(holds.claims.values().find(|other| !other.is_machine), action, self.reference())
+    }
+
+    fn claim_as(&self, ino: Ino, why: &str, is_machine: bool) -> Result<Claim> {
         // An edit that is under way has already passed its check of the claims.
         let _writer = self.is_writable().then(|| self.reference().lock()).transpose()?;
         let mut holds = self.holds().lock();
         self.tree()?.file(ino)?;
-        if let Some((_, why)) = holds.claims.get(&ino) {
+        if let Some(Claimant { why, .. }) = holds.claims.get(&ino) {
             return Err(Error::Busy(why.clone()));
         }
         let files = self.acting_as(Actor::new());
-        holds.claims.insert(ino, (files.actor(), why.into()));
+        holds.claims.insert(ino, Claimant { actor: files.actor(), why: why.into(), is_machine });
         Ok(Claim { files, ino })
     }
 
     /// Refuses a change to a file that someone else has claimed.
     pub(crate) fn check_claim(&self, ino: Ino) -> Result<()> {
         match self.holds().lock().claims.get(&ino) {
-            Some((actor, why)) if *actor != self.actor() => Err(Error::Busy(why.clone())),
+            Some(Claimant { actor, why, .. }) if *actor != self.actor() => {
+                Err(Error::Busy(why.clone()))
+            }
             _ => Ok(()),
         }
     }

@@ -101,7 +101,7 @@ impl Workspaces {
     /// Deletes a volume and all its refs.
     pub fn delete_volume(&self, name: &str) -> Result<()> {
         let used = self.used_in(name);
-        check_unclaimed(&used)?;
+        check_deletable(&used)?;
         self.store.delete_volume(name)?;
         self.retire(&used);
         self.announce(None, &[name]);
@@ -197,7 +197,7 @@ impl Workspaces {
     }
 
     fn delete_ids(&self, volume: &Volume, ids: &[RefId]) -> Result<()> {
-        check_unclaimed(&self.used(volume, ids.iter().copied()))?;
+        check_deletable(&self.used(volume, ids.iter().copied()))?;
         self.forget(volume, &volume.delete_refs(ids)?);
         Ok(())
     }
@@ -263,6 +263,10 @@ impl Workspaces {
             views.iter().filter(|view| view.announce_listing(volume, removed)).collect();
         told.iter().for_each(|view| view.settle());
     }
+}
+
+fn check_deletable(refs: &[Files]) -> Result<()> {
+    refs.iter().try_for_each(|files| files.check_only_machine("delete"))
 }
 
 fn check_unclaimed(refs: &[Files]) -> Result<()> {

@@ -227,24 +227,20 @@ pub fn delete(daemon: &Daemon, addresses: &[Address]) -> Reply<Deleted> {
             None => volumes.insert(address.volume.as_str()),
         };
     }
-    daemon.machines.kill(|files| {
-        let (volume, name) =
-            (files.volume().name(), files.reference().info().map(|info| info.name));
-        volumes.contains(volume)
-            || name.is_ok_and(|name| refs.get(volume).is_some_and(|names| names.contains(&name)))
-    });
-    for (volume, names) in refs.into_iter().filter(|(volume, _)| !volumes.contains(volume)) {
-        daemon
-            .workspaces
-            .delete_refs(&daemon.workspaces.store().volume(volume)?, &Vec::from_iter(names))?;
-    }
-    for volume in volumes {
-        let listed =
-            daemon.workspaces.store().volumes().into_iter().find(|(_, name)| name == volume);
-        daemon.workspaces.delete_volume(volume)?;
-        listed.into_iter().for_each(|(id, _)| daemon.forget_upstream(id));
-    }
-    Ok(Json(Deleted { deleted: addresses.iter().map(Address::to_string).collect() }))
+    daemon.machines.delete(|| {
+        for (volume, names) in refs.into_iter().filter(|(volume, _)| !volumes.contains(volume)) {
+            daemon
+                .workspaces
+                .delete_refs(&daemon.workspaces.store().volume(volume)?, &Vec::from_iter(names))?;
+        }
+        for volume in volumes {
+            let listed =
+                daemon.workspaces.store().volumes().into_iter().find(|(_, name)| name == volume);
+            daemon.workspaces.delete_volume(volume)?;
+            listed.into_iter().for_each(|(id, _)| daemon.forget_upstream(id));
+        }
+        Ok(Json(Deleted { deleted: addresses.iter().map(Address::to_string).collect() }))
+    })
 }
 
 fn check_deletable(daemon: &Daemon, address: &Address) -> Result<()> {

@@ -214,12 +214,18 @@ impl Machines {
         })
     }
 
-    /// Kills the machines of the branches that `doomed` picks, which are about to be deleted.
-    pub fn kill(&self, doomed: impl Fn(&Files) -> bool) {
-        self.all()
-            .iter()
-            .filter(|slot| doomed(&slot.files))
-            .for_each(|slot| slot.with(|running| *running = None));
+    /// Calls `delete`, and then kills the machines of the branches that are gone, even if it failed
+    /// halfway. A deletion that is refused thus disturbs none.
+    pub fn delete<T>(&self, delete: impl FnOnce() -> T) -> T {
+        let deleted = delete();
+        for slot in self.all() {
+            let (volume, branch) = key(&slot.files);
+            let volume = self.workspaces.store().volume_by_id(volume);
+            if volume.and_then(|volume| volume.get_by_id(branch)).is_err() {
+                slot.with(|running| *running = None);
+            }
+        }
+        deleted
     }
 
     /// Suspends every machine, and starts no more.

@@ -48,8 +48,7 @@ pub struct Running {
 impl Running {
     pub fn start(machines: &Machines, files: &Files, cold: bool) -> Result<(Self, Start)> {
         // From here on nothing can give the branch another tree, so state, memory and disk belong together.
-        let claim =
-            Arc::new(files.claim(Parts::of(files)?.ino(ROOT_DISK)?, "its machine is running")?);
+        let claim = Arc::new(files.claim_for_machine(Parts::of(files)?.ino(ROOT_DISK)?)?);
         let parts = Parts::of(files)?;
         let config = parts.require_config()?;
         let hypervisors = machines.hypervisors();
