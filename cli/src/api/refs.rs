@@ -387,14 +387,11 @@ async fn rollback(
     daemon
         .blocking(move |daemon| {
             let files = path.files(daemon)?;
-            let to = request.to.as_deref();
-            // A mistyped name must not cost a machine its running commands.
-            let known =
-                to.map(|name| files.volume().get(name)).transpose().map_err(ramet_vmm::Error::from);
-            let done = known.and_then(|_| {
-                daemon.machines.replace(&files, || daemon.workspaces.rollback(&files, to))
-            });
-            let done = done.doing(format_args!("roll back {}", path.label()))?;
+            let done = match daemon.machines.rollback(&files, request.to.as_deref()) {
+                // This one names the action itself.
+                Err(busy @ ramet_vmm::Error::Files(ramet_fs::Error::Busy(_))) => Err(busy.into()),
+                done => done.doing(format_args!("roll back {}", path.label())),
+            }?;
             let view = |info| RefView::of(files.volume(), info);
             Ok(Json(RolledBack { to: view(done.to), undo: view(done.undo) }))
         })

@@ -74,6 +74,14 @@ impl Ref {
         })
     }
 
+    /// Fails if [`RefLock::rollback`] would be refused now. It changes nothing.
+    pub fn check_rollback(&self, to: Option<&str>) -> Result<()> {
+        self.check_writable()?;
+        self.volume().change_refs_unsynced(Intent::Free, |plan| {
+            plan.rollback_target(&plan.info(self.id())?, to).map(drop)
+        })
+    }
+
     /// Makes branches that start with this ref's tree.
     pub fn fork(&self, new: &NewBranches) -> Result<Vec<RefInfo>> {
         self.volume().change_refs(Intent::Grow, |plan| {
@@ -126,20 +134,7 @@ impl RefLock<'_> {
     pub fn rollback(&self, to: Option<&str>) -> Result<RolledBack> {
         self.branch.volume().change_refs(Intent::Free, |plan| {
             let mut branch = plan.info(self.branch.id())?;
-            let label = plan.label(&branch.name);
-            let to = match (to, branch.mark.or(branch.base)) {
-                (Some(name), _) => plan.named(name)?,
-                (None, Some(id)) => plan.info(id)?,
-                (None, None) => {
-                    let hint = format!("name one that `ramet log {label}` shows, or make one with `ramet checkpoint {label}`");
-                    return Err(Error::refused(format!("{label} has no checkpoint to go back to"), hint));
-                }
-            };
-            if to.kind != RefKind::Checkpoint {
-                let other = plan.label(&to.name);
-                let hint = format!("make a checkpoint of it first: `ramet checkpoint {other} NAME`");
-                return Err(Error::refused(format!("{other} is a branch, not a checkpoint"), hint));
-            }
+            let to = plan.rollback_target(&branch, to)?;
             let message = format!("{} before its rollback to {}", branch.name, to.name);
             let undo = plan.keep_for_undo(&mut branch, message);
             branch.parents = vec![to.id];
@@ -162,6 +157,29 @@ impl RefLock<'_> {
 }
 
 impl Plan<'_> {
+    fn rollback_target(&self, branch: &RefInfo, to: Option<&str>) -> Result<RefInfo> {
+        let label = self.label(&branch.name);
+        let to = match (to, branch.mark.or(branch.base)) {
+            (Some(name), _) => self.named(name)?,
+            (None, Some(id)) => self.info(id)?,
+            (None, None) => {
+                let hint = format!(
+                    "name one that `ramet log {label}` shows, or make one with `ramet checkpoint {label}`"
+                );
+                return Err(Error::refused(
+                    format!("{label} has no checkpoint to go back to"),
+                    hint,
+                ));
+            }
+        };
+        if to.kind != RefKind::Checkpoint {
+            let other = self.label(&to.name);
+            let hint = format!("make a checkpoint of it first: `ramet checkpoint {other} NAME`");
+            return Err(Error::refused(format!("{other} is a branch, not a checkpoint"), hint));
+        }
+        Ok(to)
+    }
+
     /// Puts a checkpoint of `branch`, which then follows it. The caller puts the branch.
     pub fn freeze(&mut self, branch: &mut RefInfo, described: RefInfo) -> RefInfo {
         let parents = std::mem::replace(&mut branch.parents, vec![described.id]);

@@ -15,6 +15,7 @@ mod images;
 mod lab;
 mod nbd;
 mod promote;
+mod refusals;
 mod remote;
 mod story;
 mod workspace;
@@ -53,5 +54,6 @@ suite! {
     workspace::the_workspace_is_the_branch_across_forks_and_restores,
     forks::forks_and_rollbacks_take_memory_disk_and_workspace_at_one_instant,
     promote::a_promote_takes_one_whole_machine_and_a_refused_one_disturbs_none,
+    refusals::a_refused_delete_rollback_or_promote_leaves_commands_running,
     failures::failures_lose_nothing_that_was_synced,
 }

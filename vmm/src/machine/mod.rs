@@ -23,7 +23,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use ramet_egress::Egress;
-use ramet_fs::{Files, Tree, Workspaces};
+use ramet_fs::{Files, RolledBack, Tree, Workspaces};
 use ramet_store::{RefId, VolumeId};
 
 use self::backing::Backing;
@@ -196,21 +196,22 @@ impl Machines {
         })
     }
 
-    /// Calls `replace`, which gives the branch another tree, with its machine suspended: what is replaced keeps
-    /// its processes if the guest is well enough to be saved. A machine that ran runs again, if it has memory.
-    pub fn replace<T>(
-        &self,
-        files: &Files,
-        replace: impl FnOnce() -> ramet_fs::Result<T>,
-    ) -> Result<T> {
+    /// Rolls a branch back with its machine suspended: what is replaced keeps its processes if the guest is
+    /// well enough to be saved. A machine that ran runs again, if it has memory.
+    pub fn rollback(&self, files: &Files, to: Option<&str>) -> Result<RolledBack> {
         self.slot(files).with(|running| {
             let ran = running.is_some();
+            if ran {
+                // A refusal must not cost the machine its running commands.
+                files.reference().check_rollback(to)?;
+                files.check_only_machine("roll back")?;
+            }
             suspend_or_kill(files, running);
-            let replaced = replace();
+            let done = self.workspaces.rollback(files, to);
             if ran {
                 self.resume_if_saved(files, running)?;
             }
-            Ok(replaced?)
+            Ok(done?)
         })
     }
 

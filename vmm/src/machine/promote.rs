@@ -47,6 +47,9 @@ impl Machines {
             trial.preview.take_if(|_| !how.dry_run);
             let stays =
                 how.dry_run || trial.method == Method::UpToDate || !trial.conflicts.is_empty();
+            if !stays {
+                target.check_only_machine("promote into")?;
+            }
             Ok(stays.then_some(trial))
         };
         match Running::suspend_unless(taker, outcome_if_no_change)? {
