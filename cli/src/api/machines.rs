@@ -210,19 +210,29 @@ async fn list_machines(
 ) -> Reply<Vec<MachineView>> {
     let list = move |daemon: &Daemon| {
         let store = daemon.workspaces.store();
-        let names = query.volume.map_or_else(
-            || store.volumes().into_iter().map(|(_, name)| name).collect(),
-            |name| vec![name],
-        );
+        let volumes = match &query.volume {
+            Some(name) => vec![store.volume(name)?],
+            // The list of volumes says why one cannot be opened.
+            None => {
+                store.volumes().iter().filter_map(|(id, _)| store.volume_by_id(*id).ok()).collect()
+            }
+        };
         let mut machines = Vec::new();
-        for name in names {
-            let volume = store.volume(&name)?;
-            let branches = volume.refs().into_iter().filter(|info| info.kind == RefKind::Branch);
-            // A branch may be deleted meanwhile.
-            for files in
-                branches.filter_map(|info| daemon.workspaces.files_by_id(volume.id(), info.id).ok())
-            {
-                machines.extend(MachineView::of(daemon, &files)?);
+        for volume in volumes {
+            for info in volume.refs().into_iter().filter(|info| info.kind == RefKind::Branch) {
+                let files =
+                    daemon.workspaces.files_by_id(volume.id(), info.id).map_err(Error::from);
+                match files.and_then(|files| MachineView::of(daemon, &files)) {
+                    Ok(machine) => machines.extend(machine),
+                    // A branch may be deleted meanwhile.
+                    Err(error) if error.code == "gone" => {}
+                    Err(error) if query.volume.is_some() => return Err(error),
+                    Err(error) => tracing::warn!(
+                        "cannot list the machine of {}/{}: {error}",
+                        volume.name(),
+                        info.name
+                    ),
+                }
             }
         }
         Ok(Json(machines))

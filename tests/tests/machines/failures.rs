@@ -31,6 +31,20 @@ pub fn failures_lose_nothing_that_was_synced(lab: &Lab) {
     lab.check_root_disk("doomed");
 }
 
+#[test]
+fn a_volume_that_cannot_be_opened_hides_no_other_machine() {
+    let lab = Lab::new("");
+    lab.create("--disk-size 32M");
+    lab.ok("create bad");
+    lab.ok("stop");
+    lab.sh(".", "find store/volumes/bad.* -type f -exec shred -n 1 -x {} +");
+    lab.serve("");
+    let listed = lab.run("vm list");
+    listed.says(0, &["the machines of bad are left out"]);
+    assert!(listed.stdout.contains("app/main"));
+    lab.fails("vm list bad");
+}
+
 fn a_restored_clock_is_right_within_a_second(lab: &Lab, branch: &str) {
     let now = || SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs_f64();
     // The first command waits for the restore, so the second bounds the clock more closely.

@@ -14,6 +14,7 @@ use ramet_fs::disk::sparse;
 use super::{Context, ledger};
 use crate::address::Address;
 use crate::api::machines::{MachineView, StartRequest};
+use crate::api::volumes::VolumeView;
 use crate::client::escape;
 use crate::error::{Doing, Error, Result};
 use crate::output::{self, Table};
@@ -117,6 +118,13 @@ fn show(context: &Context, machine: &MachineView) -> Result<()> {
 fn list(context: &Context, volume: Option<String>) -> Result<()> {
     let query = volume.map(|volume| format!("?volume={}", escape(volume))).unwrap_or_default();
     let machines: Vec<MachineView> = context.client.get(&format!("/v1/machines{query}"))?;
+    if query.is_empty() {
+        for VolumeView { name, problem, .. } in context.client.get::<Vec<_>>("/v1/volumes")? {
+            if let Some(problem) = problem {
+                output::warn(format_args!("the machines of {name} are left out: {problem}"));
+            }
+        }
+    }
     context.print(&machines, |out| {
         let mut table = Table::new(&["BRANCH", "STATE", "MEMORY", "CPUS", "DISK", "SHARES"]);
         for machine in &machines {
