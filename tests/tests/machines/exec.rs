@@ -39,6 +39,13 @@ pub fn exec_carries_input_output_and_status(lab: &Lab) {
     assert_eq!(lab.sh(".", "{ ramet vm exec app -- yes flood || true; } | head -n 1"), "flood\n");
     eventually("a client that leaves ends its command", || !runs("yes flood"));
 
+    lab.try_sh(".", "ramet vm exec app -- sh -c 'read line; : >complete; sleep 904' <.")
+        .says(125, &["cannot read standard input"]);
+    eventually("input that breaks off ends its command", || !runs("sleep 904"));
+    lab.inside("main", "test ! -e complete");
+    // As under `nohup`.
+    lab.sh(".", "ramet vm exec app -- cat 0>/dev/null");
+
     lab.inside("main", "(while sleep 0.1; do echo chatter; done) & sleep 903 &");
     let secret = lab.start_witness();
     assert_eq!(lab.json("vm suspend app")["state"], "suspended");

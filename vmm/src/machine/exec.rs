@@ -1,10 +1,10 @@
 //! A command in a guest.
 
 use std::io;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use ramet_fs::Files;
 
 use super::outlet;
@@ -48,7 +48,8 @@ pub struct Execution {
     door: Door,
     stream: Stream,
     pid: u64,
-    over: AtomicBool,
+    /// Held across a kill, so that no other thread closes the stream meanwhile.
+    over: Mutex<bool>,
 }
 
 impl Execution {
@@ -66,7 +67,7 @@ impl Execution {
         }
         let stream = door.link.open(&Request::Exec(command))?;
         let pid = door.link.answer(&stream)?;
-        Ok(Self { door, stream, pid, over: AtomicBool::new(false) })
+        Ok(Self { door, stream, pid, over: Mutex::new(false) })
     }
 
     /// Feeds its standard input. Fails once the command has ended.
@@ -94,7 +95,7 @@ impl Execution {
             Tag::Bytes => Output::Stdout(message.payload),
             Tag::Stderr => Output::Stderr(message.payload),
             Tag::Exit => {
-                self.over.store(true, Ordering::Relaxed);
+                *self.over.lock() = true;
                 self.door.mounted.iter().for_each(Files::settle);
                 Output::Exit(message.payload.first().copied().unwrap_or(u8::MAX))
             }
@@ -116,10 +117,12 @@ impl Execution {
 
     /// Kills its process group, unless it has ended, and closes its stream.
     pub fn kill(&self) -> Result<()> {
+        let mut over = self.over.lock();
+        let runs = !std::mem::replace(&mut *over, true) && self.pid != 0;
+        let killed =
+            if runs { self.door.link.ask(&Request::Kill { pid: self.pid }) } else { Ok(()) };
+        // Closing ends its input, which a live command would take for complete.
         self.stream.close();
-        if self.over.swap(true, Ordering::Relaxed) || self.pid == 0 {
-            return Ok(());
-        }
-        self.door.link.ask(&Request::Kill { pid: self.pid })
+        killed
     }
 }

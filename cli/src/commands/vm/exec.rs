@@ -1,11 +1,14 @@
 //! `vm exec`.
 
 use std::io::{self, BufRead, BufReader, IsTerminal, Write};
+use std::sync::mpsc;
+use std::thread;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use clap::Args;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::Errno;
 
 use super::terminal::{self, RawMode};
 use super::{Branch, Context};
@@ -68,12 +71,25 @@ impl Exec {
                 .timeout
                 .map(|timeout| timeout.as_millis().try_into().unwrap_or(u64::MAX)),
         };
+        // Carries the daemon's lines, and a failure of either direction.
+        let (heard, lines) = mpsc::sync_channel(8);
+        let unreadable = heard.clone();
         let response = context.client.converse(&self.of.url("exec"), move |out| {
             output::json_line(out, &request)?;
-            out.flush().and_then(|()| send_input(out, size))
+            out.flush()?;
+            send_input(out, size)?.inspect_err(|&error| {
+                drop(unreadable.send(Err(io::Error::from(error)).doing("read standard input")));
+            })?;
+            Ok(())
+        })?;
+        thread::Builder::new().spawn(move || {
+            let mut lines = BufReader::new(response).lines().map_while(io::Result::ok);
+            lines.try_for_each(|line| heard.send(Ok(line)))?;
+            heard.send(Err(daemon_lost()))
         })?;
         let _raw = size.and_then(|_| RawMode::enter());
-        for line in BufReader::new(response).lines().map_while(io::Result::ok) {
+        loop {
+            let line = lines.recv().map_err(|_| daemon_lost())??;
             let event = serde_json::from_str(&line)
                 .map_err(io::Error::from)
                 .doing("understand the daemon's answer")?;
@@ -98,8 +114,11 @@ impl Exec {
                 _ => {}
             }
         }
-        Err(Error::new("daemon_lost", "the daemon ended before the command did"))
     }
+}
+
+fn daemon_lost() -> Error {
+    Error::new("daemon_lost", "the daemon ended before the command did")
 }
 
 fn show(out: &mut impl Write, base64: &str) -> io::Result<()> {
@@ -107,8 +126,8 @@ fn show(out: &mut impl Write, base64: &str) -> io::Result<()> {
         .and_then(|()| out.flush())
 }
 
-/// Sends standard input until it ends, and each new size of the terminal.
-fn send_input(out: &mut dyn Write, mut size: Option<(u16, u16)>) -> io::Result<()> {
+/// Sends standard input until it ends, and each new size of the terminal. The inner error is a read's.
+fn send_input(out: &mut dyn Write, mut size: Option<(u16, u16)>) -> io::Result<Result<(), Errno>> {
     let (stdin, mut buffer) = (io::stdin(), vec![0; 48 << 10]);
     loop {
         let ready = poll(&mut [PollFd::new(&stdin, PollFlags::IN)], size.and(Some(&RESIZE_CHECK)))
@@ -116,16 +135,20 @@ fn send_input(out: &mut dyn Write, mut size: Option<(u16, u16)>) -> io::Result<(
         let now = size.map(|_| terminal::size());
         if let Some((rows, columns)) = now.filter(|_| now != size) {
             output::json_line(out, &ExecInput::Resize(rows, columns))?;
+            out.flush()?;
             size = now;
         }
         if ready {
-            let length = rustix::io::read(&stdin, &mut buffer[..]).unwrap_or(0);
-            if length == 0 {
-                return Ok(());
-            }
+            let length = match rustix::io::read(&stdin, &mut buffer[..]) {
+                // `nohup` says that there is no input with a descriptor that is not open for reading.
+                Ok(0) | Err(Errno::BADF) => return Ok(Ok(())),
+                Ok(length) => length,
+                Err(Errno::INTR | Errno::AGAIN) => continue,
+                Err(error) => return Ok(Err(error)),
+            };
             output::json_line(out, &ExecInput::Stdin(BASE64_STANDARD.encode(&buffer[..length])))?;
+            out.flush()?;
         }
-        out.flush()?;
     }
 }
 
