@@ -136,12 +136,17 @@ impl Link {
 
     /// Sets the guest's clock, entropy, name and proxy's authority, and lets its processes run.
     pub fn wake(&self, host_name: &str, certificate: &str) -> Result<()> {
+        self.answer(&self.send_wake(host_name, certificate)?).map(drop)
+    }
+
+    /// As [`Self::wake`], without waiting. The agent does it even if the stream is dropped.
+    pub fn send_wake(&self, host_name: &str, certificate: &str) -> Result<Stream> {
         let mut entropy = vec![0; 32];
         rustix::rand::getrandom(&mut entropy[..], rustix::rand::GetRandomFlags::empty())
             .doing("draw entropy")?;
         let time_ns =
             SystemTime::UNIX_EPOCH.elapsed().ok().and_then(|time| time.as_nanos().try_into().ok());
-        self.ask(&Request::Wake {
+        self.open(&Request::Wake {
             time_ns: time_ns.unwrap_or(0),
             entropy,
             host_name: host_name.into(),

@@ -3,7 +3,7 @@
 use std::process::Stdio;
 use std::time::{Duration, Instant, SystemTime};
 
-use crate::lab::Lab;
+use crate::lab::{Lab, eventually};
 
 pub fn failures_lose_nothing_that_was_synced(lab: &Lab) {
     lab.create("--disk-size 64M");
@@ -146,18 +146,19 @@ fn a_guest_that_crashes_or_hangs_says_so(lab: &Lab, secret: &str) {
     lab.restart();
 }
 
-/// The agent finds the checkpoint's request to freeze and the next command's request to thaw waiting together.
+/// The agent finds the checkpoint's requests to freeze and to thaw waiting together.
 fn a_guest_that_comes_back_after_a_missed_checkpoint_runs_on(
     lab: &Lab,
     branch: &str,
     complaint: &str,
 ) {
+    lab.inside(branch, "(until test -e go; do sleep 0.1; done; touch went) &");
     // Slow to sync, so that the freeze ends last.
     lab.inside(branch, "dd if=/dev/zero of=/unsynced bs=1M count=4");
     let pid = &lab.machine(branch)["pid"];
     lab.sh(".", &format!("kill -STOP {pid}"));
     lab.fails(format!("checkpoint app/{branch}")).says(1, &[complaint]);
-    let thaw = format!("ramet vm exec app/{branch} -- sync & sleep 1; kill -CONT {pid}; wait $!");
-    lab.sh(".", &thaw);
+    lab.sh(lab.path(&format!("app/{branch}")), &format!("kill -CONT {pid}; sleep 1; touch go"));
+    eventually("it runs with no command", || lab.path(&format!("app/{branch}/went")).exists());
     lab.ok(format!("vm exec app/{branch} --timeout 1m -- touch late"));
 }

@@ -211,7 +211,11 @@ impl Running {
     /// Stops the workload, and returns what the guest knows of its mounts.
     fn freeze(&mut self) -> Result<Views> {
         self.frozen = true;
-        self.link().ask(&Request::Freeze)?;
+        self.link().ask(&Request::Freeze).inspect_err(|_| {
+            // A guest that comes back finds this waiting. It will be late, so `frozen` stays set,
+            // and the next command corrects the clock.
+            let _ = self.link().send_wake(self.files.reference().name(), &self.outlet.certificate);
+        })?;
         self.relays
             .iter()
             .map(Relay::save)
