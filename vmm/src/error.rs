@@ -114,3 +114,11 @@ impl<T, E: Into<io::Error>> Doing<T> for Result<T, E> {
         self.map_err(|source| Error::Io { doing: what.to_string(), source: source.into() })
     }
 }
+
+/// Text from a guest or an image, without the control characters that could steer a terminal.
+pub(crate) fn printable(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes)
+        .chars()
+        .filter(|c| !c.is_control() || matches!(c, '\n' | '\t'))
+        .collect()
+}

@@ -12,8 +12,8 @@ use std::time::{Duration, Instant, SystemTime};
 
 use parking_lot::{Condvar, Mutex};
 
-use crate::error::Doing;
-use crate::hypervisor::{Process, printable};
+use crate::error::{Doing, printable};
+use crate::hypervisor::Process;
 use crate::wire::{self, Control, Event, Message, Mux, Request, Side, Stream, Tag};
 use crate::{Error, Result};
 

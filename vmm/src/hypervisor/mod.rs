@@ -26,7 +26,6 @@ use std::sync::Arc;
 pub use choice::Hypervisors;
 pub use directory::Directory;
 pub use process::Process;
-pub(crate) use process::printable;
 use serde::{Deserialize, Serialize};
 
 use crate::Result;

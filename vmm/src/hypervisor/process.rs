@@ -13,7 +13,7 @@ use parking_lot::{Condvar, Mutex};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Signal, set_parent_process_death_signal};
 
-use crate::error::Doing;
+use crate::error::{Doing, printable};
 use crate::{Error, Result};
 
 const CONSOLE_BYTES_MAX: usize = 64 << 10;
@@ -155,12 +155,4 @@ impl Drop for Owned {
     fn drop(&mut self) {
         self.0.kill();
     }
-}
-
-/// A guest's text without the control characters that could steer a terminal.
-pub(crate) fn printable(bytes: &[u8]) -> String {
-    String::from_utf8_lossy(bytes)
-        .chars()
-        .filter(|c| !c.is_control() || matches!(c, '\n' | '\t'))
-        .collect()
 }

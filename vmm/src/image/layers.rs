@@ -15,7 +15,7 @@ use tar::EntryType;
 
 use super::ext4::Attributes;
 use crate::compression::decompress;
-use crate::error::Doing;
+use crate::error::{Doing, printable};
 use crate::{Error, Result};
 
 const LINKS_FOLLOWED_MAX: usize = 40;
@@ -66,7 +66,7 @@ impl Layers {
         unpack().map_err(|error| {
             Error::Image(format!(
                 "the archive cannot be unpacked: {:.200}",
-                crate::hypervisor::printable(error.to_string().as_bytes())
+                printable(error.to_string().as_bytes())
             ))
         })
     }
