@@ -18,8 +18,9 @@ use super::{Driver, Hypervisor, Identity};
 use crate::error::Doing;
 use crate::{Error, Result, programs};
 
-const FIRECRACKER_OLDEST: [u32; 2] = [1, 16];
-const GET_FIRECRACKER: &str = "put Firecracker 1.16 or later on PATH, or name it in $RAMET_FIRECRACKER \
+/// The driver relies on how this release treats snapshots and vsock.
+const FIRECRACKER_OLDEST: [u32; 3] = [1, 16, 1];
+const GET_FIRECRACKER: &str = "put Firecracker 1.16.1 or later on PATH, or name it in $RAMET_FIRECRACKER \
     (https://github.com/firecracker-microvm/firecracker/releases)";
 const GET_QEMU: &str = "install QEMU (Debian and Ubuntu: `apt install qemu-system-x86`), or Firecracker where KVM works";
 
@@ -93,7 +94,7 @@ impl Hypervisors {
         self.kvm()?;
         let program = programs::find("firecracker", Some("RAMET_FIRECRACKER"), GET_FIRECRACKER)?;
         let version = self.version(&program)?;
-        if version.split('.').map(|number| number.parse().unwrap_or(0)).lt(FIRECRACKER_OLDEST) {
+        if is_too_old(&version) {
             return Err(Error::missing(
                 format!("Firecracker {version} is too old"),
                 GET_FIRECRACKER,
@@ -119,6 +120,10 @@ impl Hypervisors {
         self.versions.lock().insert(program.to_owned(), version.to_owned());
         Ok(version.to_owned())
     }
+}
+
+fn is_too_old(firecracker: &str) -> bool {
+    firecracker.split(['.', '-']).map(|number| number.parse().unwrap_or(0)).lt(FIRECRACKER_OLDEST)
 }
 
 /// What keeps this process from KVM, and the way out, as far as can be told without booting a guest.
@@ -157,4 +162,15 @@ fn host_cpu() -> String {
     let features = blake3::hash(sets.join(" ").as_bytes()).to_hex();
     let [vendor, family, model] = ["vendor_id", "cpu family", "model"].map(cpu_field);
     format!("{vendor} family {family} model {model} (features {})", &features[..8])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::is_too_old;
+
+    #[test]
+    fn a_firecrackers_patch_number_counts() {
+        assert!(["1.9.9", "1.16", "1.16.0"].into_iter().all(is_too_old));
+        assert!(!["1.16.1", "1.16.1-dirty", "1.17.0", "2.0.0"].into_iter().any(is_too_old));
+    }
 }
