@@ -48,8 +48,7 @@ pub struct Running {
 impl Running {
     pub fn start(machines: &Machines, files: &Files, cold: bool) -> Result<(Self, Start)> {
         // From here on nothing can give the branch another tree, so state, memory and disk belong together.
-        let claim =
-            Arc::new(files.claim(Parts::of(files)?.ino(ROOT_DISK)?, "its machine is running")?);
+        let claim = Arc::new(files.claim_for_machine(Parts::of(files)?.ino(ROOT_DISK)?)?);
         let parts = Parts::of(files)?;
         let config = parts.require_config()?;
         let hypervisors = machines.hypervisors();
@@ -212,7 +211,11 @@ impl Running {
     /// Stops the workload, and returns what the guest knows of its mounts.
     fn freeze(&mut self) -> Result<Views> {
         self.frozen = true;
-        self.link().ask(&Request::Freeze)?;
+        self.link().ask(&Request::Freeze).inspect_err(|_| {
+            // A guest that comes back finds this waiting. It will be late, so `frozen` stays set,
+            // and the next command corrects the clock.
+            let _ = self.link().send_wake(self.files.reference().name(), &self.outlet.certificate);
+        })?;
         self.relays
             .iter()
             .map(Relay::save)
