@@ -137,27 +137,6 @@ impl Files {
         parts.try_for_each(|(offset, part)| self.edit(|edit| edit.write(ino, offset, part)))
     }
 
-    /// Copies up to `len` bytes of a file, and returns how many there were. Within a volume it
-    /// shares extents and moves no data.
-    pub fn copy_range(
-        &self,
-        source: &Tree,
-        from: Ino,
-        from_offset: u64,
-        to: Ino,
-        to_offset: u64,
-        len: u64,
-    ) -> Result<u64> {
-        let len = len.min(source.file(from)?.size.saturating_sub(from_offset));
-        let mut done = 0;
-        while done < len {
-            let (range, offset) =
-                (from_offset + done..from_offset + len, to_offset.saturating_add(done));
-            done += self.edit(|edit| edit.copy(source, from, range, to, offset))?;
-        }
-        Ok(len)
-    }
-
     /// Frees every orphan that nothing holds.
     pub fn sweep(&self) -> Result<()> {
         let orphans = self.tree()?.orphans()?;

@@ -78,7 +78,8 @@ impl Daemon {
         let egress = egress::open(&dir, &workspaces)?;
         let publisher = Publisher::start(&workspaces, &settings)?;
         upstream::restore(&workspaces, &settings);
-        let s3 = S3::start(&workspaces, Keys::open(dir.path())?, &settings, options.s3).await?;
+        let s3 =
+            S3::start(&workspaces, Keys::open(dir.path())?, &egress, &settings, options.s3).await?;
         let nbd = Nbd::start(&dir, &workspaces, &settings, options.nbd.as_deref())?;
         let machines = Machines::new(
             workspaces.clone(),

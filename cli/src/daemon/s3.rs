@@ -10,6 +10,7 @@ use std::path::{PathBuf, absolute};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use ramet_egress::Egress;
 use ramet_fs::Workspaces;
 use ramet_gateway::Keys;
 use ramet_gateway::s3::{Config, Server, Tls};
@@ -82,14 +83,25 @@ impl Saved {
         Ok(())
     }
 
-    async fn start(&self, workspaces: &Arc<Workspaces>, keys: &Arc<Keys>) -> Result<Server> {
+    async fn start(
+        &self,
+        workspaces: &Arc<Workspaces>,
+        keys: &Arc<Keys>,
+        egress: &Arc<Egress>,
+    ) -> Result<Server> {
         let asked = self.address.unwrap_or((Ipv4Addr::LOCALHOST, 0).into());
         let start = |port| {
+            let egress = egress.clone();
             let config = Config {
                 address: SocketAddr::new(asked.ip(), port),
                 tls: self.tls.clone().map(|(certificate, key)| Tls { certificate, key }),
                 public_url: self.public_url.clone(),
                 domain: self.domain.clone(),
+                after_fork: Arc::new(move |volume| {
+                    let inherited = egress.rules.inherit(volume);
+                    inherited
+                        .map_err(|error| format!("The branch has no egress rules yet: {error}"))
+                }),
                 ..Config::default()
             };
             Server::start(workspaces.clone(), keys.clone(), config)
@@ -143,6 +155,7 @@ impl S3 {
     pub async fn start(
         workspaces: &Arc<Workspaces>,
         keys: Arc<Keys>,
+        egress: &Arc<Egress>,
         settings: &SettingsFile,
         options: Options,
     ) -> Result<Self> {
@@ -150,7 +163,7 @@ impl S3 {
         saved.apply(options)?;
         let (mut view, mut running) = (View::default(), None);
         if !saved.off {
-            match saved.start(workspaces, &keys).await {
+            match saved.start(workspaces, &keys, egress).await {
                 Ok(server) => {
                     saved.last_port = Some(server.address().port());
                     (view.url, view.address) =

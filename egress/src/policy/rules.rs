@@ -4,8 +4,6 @@
 //! - Rules are kept by id and outside the trees: a rollback revives none, nor does a reused name.
 //! - A fork copies the rules that its branch has then, even when it starts from an old checkpoint.
 //!   The copy may be made late, since every change makes the outstanding ones first.
-//! - If its source is gone by then, it takes the rules of the nearest ancestor that has any on record,
-//!   and the denials of all deleted branches, since any of them may have stood in between.
 
 use std::collections::{BTreeMap, HashSet};
 use std::net::SocketAddr;
@@ -101,12 +99,6 @@ impl RuleSet {
         }
         self.0.extend(exceptions.into_iter().map(|exception| (exception, Verdict::Deny)));
     }
-
-    /// As [`Self::deny`], for a branch: the denial stands against its volume's rules too.
-    fn close(&mut self, pattern: &Pattern) {
-        self.deny(pattern);
-        self.0.insert(pattern.clone(), Verdict::Deny);
-    }
 }
 
 #[derive(Clone, Default, Deserialize, PartialEq, Serialize)]
@@ -118,45 +110,21 @@ struct VolumeRules {
 impl VolumeRules {
     /// Gives each new branch its set, and drops those that nothing needs. `refs` are by id.
     fn follow(&mut self, refs: &[RefInfo]) {
-        let taken_of = |id| find(refs, id).filter(|info| info.kind == RefKind::Checkpoint)?.origin;
-        for info in refs {
-            // A checkpoint stands for its branch once that is gone.
-            let branch = match info.kind {
-                RefKind::Branch => Some(info.id),
-                _ => info.origin.filter(|_| find(refs, info.origin).is_none()),
-            };
-            let Some(branch) = branch.filter(|id| !self.branches.contains_key(&id.0)) else {
-                continue;
-            };
-            // A fork came from a branch, from a checkpoint of one, or from one that its base stands in for.
-            let sources = [info.origin, taken_of(info.origin), taken_of(info.base)];
-            let copied = sources.into_iter().find_map(|id| self.branches.get(&id?.0));
-            let copied = copied.filter(|_| info.kind == RefKind::Branch).cloned();
-            let set = copied.unwrap_or_else(|| self.trace(info, refs));
-            self.branches.insert(branch.0, set);
+        let taken_of = |id: Option<RefId>| {
+            let info = &refs[refs.binary_search_by_key(&id?, |info| info.id).ok()?];
+            info.origin.filter(|_| info.kind == RefKind::Checkpoint)
+        };
+        for fork in refs.iter().filter(|info| info.kind == RefKind::Branch) {
+            // It came from a branch, from a checkpoint of one, or from one that its base stands in for.
+            let sources = [fork.origin, taken_of(fork.origin), taken_of(fork.base)];
+            let inherited = sources.into_iter().find_map(|id| self.branches.get(&id?.0)).cloned();
+            self.branches.entry(fork.id.0).or_insert(inherited.unwrap_or_default());
         }
         // A deleted branch's rules stay for the forks of its checkpoints.
         let needed: HashSet<_> =
             refs.iter().flat_map(|info| [Some(info.id), info.origin]).collect();
         self.branches.retain(|id, _| needed.contains(&Some(RefId(*id))));
     }
-
-    /// The set for a ref whose source was deleted before it got one.
-    fn trace(&self, info: &RefInfo, refs: &[RefInfo]) -> RuleSet {
-        let bases = std::iter::successors(find(refs, info.base), |base| find(refs, base.base));
-        let nearest = bases.take(refs.len()).find_map(|base| self.branches.get(&base.origin?.0));
-        let mut set = nearest.cloned().unwrap_or_default();
-        let gone = self.branches.iter().filter(|(id, _)| find(refs, Some(RefId(**id))).is_none());
-        let rules = gone.flat_map(|(_, set)| &set.0);
-        rules
-            .filter(|(_, verdict)| **verdict == Verdict::Deny)
-            .for_each(|(host, _)| set.close(host));
-        set
-    }
-}
-
-fn find(refs: &[RefInfo], id: Option<RefId>) -> Option<&RefInfo> {
-    refs.get(refs.binary_search_by_key(&id?, |info| info.id).ok()?)
 }
 
 type Table = BTreeMap<u64, VolumeRules>;
@@ -192,7 +160,9 @@ impl Rules {
                     }
                     (None, _) => rules.all.allow(pattern, verdict),
                     (Some(id), Verdict::Deny) => {
-                        rules.branches.entry(id.0).or_default().close(pattern)
+                        let set = rules.branches.entry(id.0).or_default();
+                        set.deny(pattern);
+                        set.0.insert(pattern.clone(), verdict);
                     }
                     (Some(id), _) => {
                         rules.branches.entry(id.0).or_default().allow(pattern, verdict)

@@ -96,29 +96,6 @@ fn forks_inherit_rules_and_nothing_revives_one() {
 }
 
 #[test]
-fn a_fork_keeps_every_denial_though_its_ancestors_go_before_it_inherits() {
-    let f = Fixture::new();
-    let delete = |name: &str| f.workspaces.delete_refs(f.main.volume(), &[name.into()]).unwrap();
-    f.set(None, Allow, "*.all.test");
-    f.set(Some(&f.main), Allow, "own.test");
-    f.set(Some(&f.main), Deny, "main.all.test");
-    f.fork("main", "a");
-    let b = f.fork("a", "b");
-    delete("a");
-    f.expect(&b, Allow, "own.test b.all.test");
-    f.expect(&b, Deny, "main.all.test");
-
-    f.set(Some(&b), Deny, "b.all.test");
-    f.fork("b", "c");
-    let d = f.fork("c", "d");
-    delete("b");
-    delete("c");
-    f.expect(&d, Allow, "own.test d.all.test");
-    f.expect(&d, Deny, "main.all.test b.all.test");
-    f.expect(&f.main, Allow, "b.all.test");
-}
-
-#[test]
 fn an_address_that_is_not_public_is_admitted_only_if_it_is_listed() {
     let f = Fixture::new();
     f.set(None, Allow, "*.test 10.0.0.7 [fd00::7]:443");

@@ -66,7 +66,10 @@ impl RootBucket {
                 Some(prefix) => Item { key: prefix.to_owned(), object: None },
                 None if !is_directory => Item { object: Some(self.object(&key, &entry)), key },
                 None if entered == DIRECTORIES_A_PAGE_MAX => {
-                    return Err(crate::Error::TooLarge.into());
+                    let (what, limit) = ("the folders in one page", DIRECTORIES_A_PAGE_MAX as u64);
+                    return Err(
+                        crate::Error::from(ramet_store::Error::Limit { what, limit }).into()
+                    );
                 }
                 None => {
                     entered += 1;

@@ -9,6 +9,7 @@ use s3s::dto::{ListBucketsInput, ListBucketsOutput};
 use s3s::{S3ErrorCode, S3Request, S3Response, S3Result, s3_error};
 
 use super::caller::{Caller, bucket_name, owner, split_name};
+use super::config::AfterFork;
 use super::errors::OrS3;
 use super::{REGION, headers};
 
@@ -57,6 +58,7 @@ pub(super) fn list(
 pub(super) fn create(
     caller: &Caller,
     request: S3Request<CreateBucketInput>,
+    after_fork: &AfterFork,
 ) -> S3Result<S3Response<CreateBucketOutput>> {
     let name = &request.input.bucket;
     let (volume, reference) = split_name(name);
@@ -77,6 +79,7 @@ pub(super) fn create(
         let source = caller.workspaces.files(volume, from.as_deref().unwrap_or(MAIN)).or_s3()?;
         let branches = NewBranches { names: vec![reference.to_owned()], ..NewBranches::default() };
         caller.workspaces.branch(&source, &branches).or_s3()?;
+        after_fork(source.volume()).map_err(|why| s3_error!(InternalError, "{why}"))?;
     } else if !exists {
         // As in us-east-1, making a bucket that one already has is no error.
         match caller.workspaces.create_volume(volume).or_s3() {

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use ramet_store::Volume;
 use s3s::S3Result;
 use s3s::host::{S3Host, VirtualHost};
 use tokio_rustls::rustls::pki_types::pem::PemObject;
@@ -13,8 +14,11 @@ use tokio_rustls::{TlsAcceptor, rustls};
 
 use crate::{Error, Result};
 
+/// Does for a volume's new branch what lies outside the store, or says why it cannot.
+pub type AfterFork = Arc<dyn Fn(&Arc<Volume>) -> Result<(), String> + Send + Sync>;
+
 /// How the gateway listens, and under which names.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Config {
     /// Port 0 takes any free port.
     pub address: SocketAddr,
@@ -28,6 +32,8 @@ pub struct Config {
     pub patience: Duration,
     /// A multipart upload that gets no part for so long is freed.
     pub upload_lifetime: Duration,
+    /// Is called when a client has made a branch, before it is answered.
+    pub after_fork: AfterFork,
 }
 
 impl Default for Config {
@@ -39,6 +45,7 @@ impl Default for Config {
             domain: None,
             patience: Duration::from_secs(30),
             upload_lifetime: Duration::from_secs(7 * 24 * 3600),
+            after_fork: Arc::new(|_| Ok(())),
         }
     }
 }

@@ -32,7 +32,7 @@ impl Front {
         let mut limits = S3Config::default();
         limits.xml_max_body_size = MAX_DOCUMENT_BYTES;
         let access = Access { workspaces, keys };
-        let mut builder = S3ServiceBuilder::new(Operations);
+        let mut builder = S3ServiceBuilder::new(Operations(config.after_fork.clone()));
         builder.set_config(Arc::new(StaticConfigProvider::new(Arc::new(limits))));
         // Without `set_auth`, s3s would never call the access hook.
         builder.set_auth(access.clone());

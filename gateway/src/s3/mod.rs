@@ -28,7 +28,7 @@ mod write;
 mod xml;
 
 pub use caller::bucket_name;
-pub use config::{Config, Tls};
+pub use config::{AfterFork, Config, Tls};
 pub use presign::{MAX_URL_LIFETIME, presign};
 pub use server::Server;
 

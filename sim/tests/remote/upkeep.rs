@@ -49,7 +49,8 @@ fn evicted_data_that_is_condemned_while_it_is_being_published_again_is_kept() {
     let old = reader.resolve(Ino::ROOT, b"file").unwrap();
     let main = a.files("main");
     let new = create(&main, b"back");
-    main.copy_range(&reader, old, 0, new, 0, u64::MAX).unwrap();
+    let size = reader.inode(old).unwrap().size;
+    assert_eq!(main.edit(|edit| edit.copy(&reader, old, 0..size, new, 0)).unwrap(), size);
     drop(reader);
     // The file's pack is condemned just as the first host acknowledges the junk's.
     let collector = b.clone();

@@ -311,7 +311,7 @@ pub fn without_saved<T>(files: &Files, act: impl FnOnce() -> T) -> Result<T> {
 pub fn store_pages(files: &Files, memory: Ino, offset: u64, pages: &[u8]) -> ramet_fs::Result<()> {
     let stored = files.tree()?.read(memory, offset, pages.len())?;
     if stored.len() != pages.len() {
-        return Err(ramet_fs::Error::TooLarge);
+        return Err(ramet_fs::Error::Invalid("pages beyond the end of the guest's memory"));
     }
     let changed: Vec<bool> = pages
         .chunks(PAGE_BYTES)
