@@ -15,7 +15,7 @@ use tokio_rustls::{TlsAcceptor, rustls};
 use crate::{Error, Result};
 
 /// Does for a volume's new branch what lies outside the store, or says why it cannot.
-pub type AfterFork = Arc<dyn Fn(&Arc<Volume>) -> Result<(), String> + Send + Sync>;
+pub type AfterFork = Arc<dyn Fn(&Arc<Volume>) -> std::result::Result<(), String> + Send + Sync>;
 
 /// How the gateway listens, and under which names.
 #[derive(Clone)]

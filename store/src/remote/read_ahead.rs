@@ -154,8 +154,8 @@ mod tests {
 
     #[test]
     fn reads_that_overtake_each_other_across_packs_stay_one_stream() {
-        let overtaking = (0..6).flat_map(|n| [9, 5, 1].map(|chunk| 12 * n + chunk));
-        assert_eq!(window_after(overtaking.chain([73]), 400), MAX_WINDOW_CHUNKS);
+        let overtaking = (0..8).flat_map(|n| [9, 5, 1].map(|chunk| 12 * n + chunk));
+        assert_eq!(window_after(overtaking.chain([97]), 400), MAX_WINDOW_CHUNKS);
     }
 
     #[test]

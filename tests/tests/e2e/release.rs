@@ -71,3 +71,11 @@ fn a_format_1_remote_holds_what_its_lost_host_published() {
     ramet.ok(format!("remote set file://{}/remote", ramet.dir().display()));
     check_golden(&ramet, &expected);
 }
+
+#[test]
+fn a_format_1_store_holds_its_objects_uploads_keys_secrets_and_machine() {
+    let (ramet, expected) = unpack_golden("v1-services", "store");
+    ramet.ok("gc");
+    let describe = repository().join("fixtures/stores/describe-services");
+    assert_eq!(Outcome::of(&mut ramet.program(describe)).ok(), expected);
+}
