@@ -49,6 +49,10 @@ pub trait DiskFile: Send + Sync {
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()>;
     /// Writes all the bytes.
     fn write_at(&self, offset: u64, bytes: &[u8]) -> io::Result<()>;
+    /// As [`Self::write_at`], for bytes that are not worth keeping in memory once they are on the disk.
+    fn write_uncached(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
+        self.write_at(offset, bytes)
+    }
     /// Makes content and length durable. After a failure nothing is known of unsynced writes.
     fn sync(&self) -> io::Result<()>;
     /// Drops cached content, so that reads show what the disk holds.

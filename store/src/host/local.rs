@@ -1,18 +1,20 @@
 //! The machine's own file system as a [`Disk`]. What it makes is private to its owner.
 
 use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
-use std::io;
+use std::io::{self, IoSlice};
 use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
 use std::sync::Arc;
 
 use rustix::fs::{Advice, FallocateFlags, FsWord, fadvise, fallocate, fstatfs, statvfs};
-use rustix::io::{Errno, retry_on_intr};
+use rustix::io::{Errno, ReadWriteFlags, pwritev2, retry_on_intr};
 
 use super::{Disk, DiskFile, Space};
 
 const EXT4_MAGIC: FsWord = 0xEF53;
 const XFS_MAGIC: FsWord = 0x5846_5342;
+/// `RWF_DONTCACHE`, which rustix does not name.
+const DONT_CACHE: ReadWriteFlags = ReadWriteFlags::from_bits_retain(0x80);
 
 /// The real disk.
 pub struct LocalDisk;
@@ -85,6 +87,12 @@ impl DiskFile for File {
 
     fn write_at(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
         self.write_all_at(bytes, offset)
+    }
+
+    fn write_uncached(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
+        // Kernels before 6.14, and some file systems, refuse the flag. A real failure happens again.
+        let written = pwritev2(self, &[IoSlice::new(bytes)], offset, DONT_CACHE).unwrap_or(0);
+        self.write_all_at(&bytes[written..], offset + written as u64)
     }
 
     fn sync(&self) -> io::Result<()> {

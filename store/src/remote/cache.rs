@@ -4,24 +4,25 @@
 //!   any time. Only the order of use is kept elsewhere: see [`recency`].
 //! - Nothing is synced or trusted. Readers check what they get, and have a bad pack forgotten.
 //! - A chunk is fetched by one thread at a time; the others wait for it.
+//! - What is fetched ahead of a reader is read from memory, and goes to the disk past the kernel's
+//!   cache: the reader's own view is about to cache the same bytes.
 
-use std::collections::HashSet;
+use std::collections::{HashSet, VecDeque};
+use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use lru::LruCache;
 use parking_lot::{Condvar, Mutex};
 
-use super::bucket::pack_key;
 use super::pack::PackId;
-use super::{Link, recency};
-use crate::codec::len32;
-use crate::host::Disk;
+use super::recency;
+use crate::host::{Disk, DiskFile};
 use crate::metrics::{CacheUse, Counter};
-use crate::{BLOCK_BYTES, Error, Result, VolumeId};
+use crate::{BLOCK_BYTES, Result, VolumeId};
 
-/// At a usual 100 MB/s, so many chunks take about as long as one round trip to a bucket.
-const SMALL_PACK_CHUNKS: u32 = 8;
+/// Room for a whole window of read-ahead, and for the reads that lag behind it.
+const AHEAD_MEMORY_BYTES: u64 = 72 << 20;
 
 /// A pack, as far as the cache must know it.
 #[derive(Clone, Copy)]
@@ -75,8 +76,17 @@ impl Chunk {
     }
 }
 
+/// Why bytes are fetched.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Demand {
+    Now,
+    Ahead,
+}
+
 struct Contents {
     chunks: LruCache<Chunk, ()>,
+    /// The latest rows that were fetched ahead, newest first: the first chunk of each, and all its bytes.
+    ahead: VecDeque<(Chunk, Arc<Vec<u8>>)>,
     fetching: HashSet<Chunk>,
     held_bytes: u64,
     limit_bytes: u64,
@@ -101,7 +111,13 @@ impl Cache {
             chunks.put(chunk, ());
         }
         let held_bytes = chunks.iter().map(|(chunk, ())| chunk.disk_bytes()).sum();
-        let contents = Contents { chunks, fetching: HashSet::new(), held_bytes, limit_bytes: 0 };
+        let contents = Contents {
+            chunks,
+            ahead: VecDeque::new(),
+            fetching: HashSet::new(),
+            held_bytes,
+            limit_bytes: 0,
+        };
         let (fetched, hits, misses) = Default::default();
         Ok(Self { disk, directory, contents: Mutex::new(contents), fetched, hits, misses })
     }
@@ -145,7 +161,8 @@ impl Cache {
     }
 
     pub fn forget_packs(&self, packs: &HashSet<PackId>) -> bool {
-        let contents = self.contents.lock();
+        let mut contents = self.contents.lock();
+        contents.ahead.retain(|(first, _)| !packs.contains(&first.pack));
         let all = contents.chunks.iter().map(|(chunk, ())| *chunk);
         let chunks: Vec<Chunk> = all.filter(|chunk| packs.contains(&chunk.pack)).collect();
         drop(contents);
@@ -163,12 +180,32 @@ impl Cache {
     }
 
     pub fn keep_index(&self, object: Object, bytes: &[u8]) {
-        self.keep(object.index(), bytes);
+        self.keep(object.index(), |file| file.write_at(0, bytes));
     }
 
-    fn keep(&self, chunk: Chunk, bytes: &[u8]) {
+    /// Keeps chunks that lie in a row, and have just been fetched.
+    pub fn keep_row(&self, chunks: &[Chunk], bytes: &Arc<Vec<u8>>, demand: Demand) {
+        let Some(first) = chunks.first() else { return };
+        match demand {
+            Demand::Now => self.misses.add(1),
+            Demand::Ahead => {
+                self.contents.lock().add_ahead(*first, bytes.clone());
+                self.fetched.notify_all();
+            }
+        }
+        for chunk in chunks {
+            let part =
+                &bytes[(chunk.start - first.start) as usize..(chunk.end - first.start) as usize];
+            self.keep(*chunk, |file| match demand {
+                Demand::Now => file.write_at(0, part),
+                Demand::Ahead => file.write_uncached(0, part),
+            });
+        }
+    }
+
+    fn keep(&self, chunk: Chunk, write: impl FnOnce(&dyn DiskFile) -> io::Result<()>) {
         let file = self.disk.create(&self.directory.join(chunk.file_name()));
-        if file.and_then(|file| file.write_at(0, bytes)).is_err() {
+        if file.and_then(|file| write(&*file)).is_err() {
             // The reader has its bytes all the same. The directory may have been deleted.
             let _ = self.disk.create_dir(&self.directory);
             return self.remove(chunk);
@@ -182,14 +219,26 @@ impl Cache {
         self.shrink_to(limit_bytes);
     }
 
-    /// Reads from a chunk, once any fetch of it has ended; false if it is not there.
-    fn read(&self, chunk: Chunk, offset: u32, out: &mut [u8]) -> bool {
+    /// Reads from a chunk, once any fetch of it has arrived; false if it is not there.
+    pub fn read(&self, chunk: Chunk, offset: u32, out: &mut [u8]) -> bool {
         let mut contents = self.contents.lock();
-        self.fetched.wait_while(&mut contents, |contents| contents.fetching.contains(&chunk));
-        if contents.chunks.get(&chunk).is_none() {
-            return false;
-        }
+        self.fetched.wait_while(&mut contents, |contents| {
+            contents.fetching.contains(&chunk) && contents.row_with(chunk).is_none()
+        });
+        let (is_on_disk, row) =
+            (contents.chunks.get(&chunk).is_some(), contents.row_with(chunk).cloned());
         drop(contents);
+        let found = if let Some((first, bytes)) = row {
+            out.copy_from_slice(&bytes[(offset - first.start) as usize..][..out.len()]);
+            true
+        } else {
+            is_on_disk && self.read_file(chunk, offset, out)
+        };
+        self.hits.add(found.into());
+        found
+    }
+
+    fn read_file(&self, chunk: Chunk, offset: u32, out: &mut [u8]) -> bool {
         let file = self.disk.open(&self.directory.join(chunk.file_name()));
         let read = file.and_then(|file| file.read_at((offset - chunk.start).into(), out));
         read.inspect_err(|_| self.remove(chunk)).is_ok()
@@ -218,77 +267,25 @@ impl Cache {
 }
 
 impl Contents {
+    fn add_ahead(&mut self, first: Chunk, bytes: Arc<Vec<u8>>) {
+        self.ahead.push_front((first, bytes));
+        let (mut total, limit) = (0, AHEAD_MEMORY_BYTES.min(self.limit_bytes));
+        self.ahead.retain(|(_, bytes)| {
+            total += bytes.len() as u64;
+            total <= limit
+        });
+    }
+
+    fn row_with(&self, chunk: Chunk) -> Option<&(Chunk, Arc<Vec<u8>>)> {
+        self.ahead.iter().find(|(first, bytes)| {
+            first.pack == chunk.pack
+                && first.start <= chunk.start
+                && (chunk.end - first.start) as usize <= bytes.len()
+        })
+    }
+
     fn lacks(&self, chunk: &Chunk) -> bool {
         !self.chunks.contains(chunk) && !self.fetching.contains(chunk)
-    }
-}
-
-impl Link {
-    /// Reads a part of a pack, unverified. Chunks that are lacking in a row take one request.
-    pub(super) fn read_object(
-        &self,
-        object: Object,
-        mut offset: u32,
-        mut out: &mut [u8],
-    ) -> Result<()> {
-        let chunk_bytes = self.options().chunk_bytes;
-        let end = offset.checked_add(len32(out.len())).filter(|end| *end <= object.size);
-        let end = end.ok_or_else(|| Error::damaged("a pack is cut short"))?;
-        let chunk_at = |offset| object.chunk_at(offset, chunk_bytes);
-        while offset < end {
-            let first = chunk_at(offset);
-            let mut len = (first.end.min(end) - offset) as usize;
-            if self.cache.read(first, offset, &mut out[..len]) {
-                self.cache.hits.add(1);
-            } else {
-                let following = |chunk: &Chunk| (chunk.end < end).then(|| chunk_at(chunk.end));
-                let mut claimed = self.cache.claim(std::iter::successors(Some(first), following));
-                // Whoever opens a pack goes on to read it. A small one costs less than a second
-                // request, and of a large one the end is likeliest, since roots are written last.
-                if claimed == [object.index()] {
-                    let is_small = object.frames_end / chunk_bytes < SMALL_PACK_CHUNKS;
-                    let before = |chunk: &Chunk| chunk.start.checked_sub(1).map(chunk_at);
-                    let tail = std::iter::successors(before(&first), before);
-                    claimed.extend(self.cache.claim(tail.take(if is_small {
-                        usize::MAX
-                    } else {
-                        1
-                    })));
-                    claimed.reverse();
-                }
-                let Some(start) = claimed.first().map(|chunk| chunk.start) else { continue };
-                self.cache.misses.add(1);
-                let bytes = self.fetch(object, &claimed)?;
-                let bytes = &bytes[(offset - start) as usize..];
-                len = bytes.len().min(out.len());
-                out[..len].copy_from_slice(&bytes[..len]);
-            }
-            offset += len32(len);
-            out = &mut out[len..];
-        }
-        Ok(())
-    }
-
-    /// Fetches claimed chunks that lie in a row, and releases them.
-    pub(super) fn fetch(&self, object: Object, chunks: &[Chunk]) -> Result<Vec<u8>> {
-        let (Some(first), Some(last)) = (chunks.first(), chunks.last()) else {
-            return Ok(Vec::new());
-        };
-        let key = pack_key(object.volume, object.pack);
-        let fetched = self.get(&key, Some(first.start.into()..last.end.into())).and_then(|bytes| {
-            let whole = bytes.filter(|bytes| bytes.len() == (last.end - first.start) as usize);
-            whole.ok_or_else(|| {
-                Error::damaged(format!("{key} is missing from the bucket, or cut short"))
-            })
-        });
-        if let Ok(bytes) = &fetched {
-            for chunk in chunks {
-                let part = (chunk.start - first.start) as usize..(chunk.end - first.start) as usize;
-                self.cache.keep(*chunk, &bytes[part]);
-            }
-        }
-        self.cache.release(chunks);
-        fetched
     }
 }
 
@@ -308,7 +305,9 @@ mod tests {
         let open = || Cache::open(Arc::new(LocalDisk), directory.path().into()).unwrap();
         let cache = open();
         cache.set_limit(u64::MAX);
-        [1, 2, 3].into_iter().for_each(|serial| cache.keep(chunk(serial), b"x"));
+        [1, 2, 3]
+            .into_iter()
+            .for_each(|serial| cache.keep(chunk(serial), |file| file.write_at(0, b"x")));
         assert!(cache.read(chunk(1), 0, &mut [0]));
         stop(cache);
         let cache = open();
@@ -316,6 +315,21 @@ mod tests {
         cache.set_limit(BLOCK_BYTES as u64);
         assert_eq!(LocalDisk.list(directory.path()).unwrap().len(), 1);
         (1..=3).find(|serial| cache.read(chunk(*serial), 0, &mut [0])).unwrap()
+    }
+
+    #[test]
+    fn bytes_that_were_fetched_ahead_are_on_disk_too_and_go_with_their_pack() {
+        let directory = tempfile::tempdir().unwrap();
+        let open = || Cache::open(Arc::new(LocalDisk), directory.path().into()).unwrap();
+        let (cache, second) = (open(), Chunk { start: 1, end: 3, ..chunk(1) });
+        cache.set_limit(u64::MAX);
+        cache.keep_row(&[chunk(1), second], &Arc::new(b"abc".into()), Demand::Ahead);
+        for cache in [&cache, &open()] {
+            let mut out = [0];
+            assert!(cache.read(second, 2, &mut out) && out == *b"c");
+        }
+        cache.forget_packs(&[second.pack].into());
+        assert!(!cache.read(second, 2, &mut [0]));
     }
 
     #[test]

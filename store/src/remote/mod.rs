@@ -19,6 +19,7 @@ mod collect;
 mod compact;
 mod durability;
 mod evict;
+mod fetch;
 mod follow;
 pub(crate) mod fuzz;
 mod hosts;

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use parking_lot::Mutex;
 
 use super::Link;
-use super::cache::{Chunk, Object};
+use super::cache::{Chunk, Demand, Object};
 use super::pack::{Pack, PackId};
 use super::state::State;
 use crate::VolumeId;
@@ -20,7 +20,7 @@ const SLACK_CHUNKS: u32 = 16;
 const MAX_WINDOW_CHUNKS: u32 = 192;
 /// A window is this many times what its reader has read, and is fetched in as many requests or more.
 const GROWTH: u32 = 4;
-const MAX_REQUEST_CHUNKS: u32 = 16;
+const MAX_REQUEST_CHUNKS: u32 = 32;
 
 /// One reader, at the furthest chunk that it has reached.
 struct Stream {
@@ -129,7 +129,7 @@ impl Link {
         let (link, claimed) = (self.clone(), chunks.clone());
         let spawned = std::thread::Builder::new().name("ramet-fetch".into()).spawn(move || {
             // The reader meets the error itself, if it comes this far.
-            let _ = link.fetch(object, &claimed);
+            let _ = link.fetch(object, &claimed, Demand::Ahead);
             link.streams.in_flight.fetch_sub(1, Ordering::Relaxed);
         });
         if spawned.is_err() {

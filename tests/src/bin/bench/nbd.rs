@@ -8,7 +8,7 @@ use serde_json::Value;
 use crate::measure::{medians, start};
 use crate::report::{Report, Target};
 
-const ROUNDS: usize = 3;
+const ROUNDS: usize = 7;
 const REQUESTS: f64 = 100_000.0;
 
 pub fn run(report: &mut Report) {

@@ -11,6 +11,7 @@ use crate::measure::{
 use crate::report::{Figure, Report, Target};
 
 const DELAY: Duration = Duration::from_millis(20);
+const ROUNDS: usize = 7;
 
 fn bucket() -> Bucket {
     let bucket = Bucket::start(Duration::from_secs(3600));
@@ -114,7 +115,7 @@ pub fn data(report: &mut Report) {
         let script = format!("dd if={source} of=big bs=1M conv=fsync status=none");
         time(|| ramet.sh(ramet.path(&format!("{volume}/main")), &script))
     };
-    let [with, without] = medians(3, |contestant, round| {
+    let [with, without] = medians(ROUNDS, |contestant, round| {
         if contestant == 1 {
             return write(&start(), "app");
         }
@@ -131,7 +132,7 @@ pub fn data(report: &mut Report) {
         Target::Ratio(1.25),
     );
 
-    let [ours, theirs] = medians(3, |contestant, round| {
+    let [ours, theirs] = medians(ROUNDS, |contestant, round| {
         let reader = host(&bucket, &round.to_string());
         reader.sh(".", "sync -f .");
         let mut s5cmd = bucket.minio.s5cmd(&reader, &bucket.proxy.endpoint, "cp s3://team/big big");

@@ -69,13 +69,13 @@ impl Servers {
 pub fn run(report: &mut Report) {
     let servers = Servers::start();
     let loads = [
-        ("small", "5,000 objects of 4 KiB", 5000, 4096, [0.4, 0.66]),
-        ("large", "512 MiB", 1, 512 * MIB, [1.0, 1.0]),
+        ("small", "5,000 objects of 4 KiB", 5000, 4096, 3, [0.4, 0.66]),
+        ("large", "512 MiB", 1, 512 * MIB, 9, [1.0, 1.0]),
     ];
-    for (name, what, count, length, targets) in loads {
+    for (name, what, count, length, rounds, targets) in loads {
         servers.make_files(name, count, length);
         for (([ours, theirs], way), target) in
-            servers.transfer(name, 3).into_iter().zip(["up", "down"]).zip(targets)
+            servers.transfer(name, rounds).into_iter().zip(["up", "down"]).zip(targets)
         {
             report.row(
                 &format!("s5cmd, {what} {way}"),
