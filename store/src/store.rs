@@ -160,7 +160,7 @@ impl Store {
         &*self.shared.host.disk
     }
 
-    fn path(&self, name: &str, id: VolumeId, suffix: &str) -> PathBuf {
+    pub(crate) fn path(&self, name: &str, id: VolumeId, suffix: &str) -> PathBuf {
         self.shared.volumes_directory.join(format!("{name}.{id}{suffix}"))
     }
 

@@ -78,8 +78,7 @@ impl Store {
     /// It opens no volume, since that may need the bucket.
     pub fn check_bucket(&self, bucket: &dyn Bucket) -> Result<()> {
         for (id, name) in self.volumes() {
-            let directory = self.shared.directory.join(format!("volumes/{name}.{id}"));
-            let state = Mirror::open(&self.shared, &directory, id)?.state();
+            let state = Mirror::open(&self.shared, &self.path(&name, id, ""), id)?.state();
             if state.number > 0 && !has_state(bucket, id, &state).map_err(failed)? {
                 return Err(Error::refused(
                     format!(

@@ -53,7 +53,7 @@ impl Servers {
         let down = medians(rounds, |server, round| {
             let back = format!("{name}-back-{server}-{round}");
             let took = run(server, format!("cp s3://bench/{name}-{round}/* {back}/"));
-            self.ramet.sh("", &format!("diff -r {name} {back}"));
+            self.ramet.sh("", &format!("diff -r {name} {back} && rm -r {back}"));
             took
         });
         [up, down]
