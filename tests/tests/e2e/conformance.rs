@@ -28,16 +28,22 @@ fn pjdfstest_finds_no_failure_as_root() {
     assert!(count(" passed") >= Some(382), "{output}");
 }
 
-/// `$FSX_OPERATIONS` asks for a longer run.
+/// fsx 0.3.2 never unmaps what `mapread` maps, and the kernel gives a process 65,530 mappings.
+const FSX_OPERATIONS_IN_A_RUN: u64 = 100_000;
+
+/// `$FSX_OPERATIONS` asks for more operations, which take several runs, each with its own seed.
 #[test]
 fn fsx_reads_back_all_that_it_wrote() {
     let operations = std::env::var("FSX_OPERATIONS").map_or(10_000, |count| count.parse().unwrap());
     let ramet = Ramet::with_deadline(Duration::from_secs(240 + operations / 100));
     ramet.serve("");
     ramet.ok("create app");
-    let mut fsx = ramet.program("fsx");
-    fsx.arg("-f").arg(fixture("fsx.toml")).arg("-P").arg(ramet.dir());
-    fsx.args(["-S", "1", "-N", &operations.to_string()]).arg(ramet.path("app/main/file"));
-    let output = Outcome::of(&mut fsx).ok();
-    assert!(output.contains("All operations completed A-OK"), "{output}");
+    for run in 0..operations.div_ceil(FSX_OPERATIONS_IN_A_RUN) {
+        let count = FSX_OPERATIONS_IN_A_RUN.min(operations - run * FSX_OPERATIONS_IN_A_RUN);
+        let mut fsx = ramet.program("fsx");
+        fsx.arg("-f").arg(fixture("fsx.toml")).arg("-P").arg(ramet.dir());
+        fsx.args(["-S", &(run + 1).to_string(), "-N", &count.to_string()]);
+        let output = Outcome::of(fsx.arg(ramet.path("app/main/file"))).ok();
+        assert!(output.contains("All operations completed A-OK"), "{output}");
+    }
 }
