@@ -1,4 +1,5 @@
-//! The bounded cache of bytes fetched from packs: one file for each chunk.
+//! The bounded cache of bytes fetched from packs: one file for each row of chunks that was
+//! fetched at once.
 //!
 //! - A file's name says all there is to know of it, so any of the directory may be deleted at
 //!   any time. Only the order of use is kept elsewhere: see [`recency`].
@@ -7,7 +8,7 @@
 //! - What is fetched ahead of a reader is read from memory, and goes to the disk past the kernel's
 //!   cache: the reader's own view is about to cache the same bytes.
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::{BTreeSet, HashSet, VecDeque};
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -33,8 +34,9 @@ pub(super) struct Object {
     pub frames_end: u32,
 }
 
-/// A pack's frames are cut into chunks of one size, and its index is one more.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+/// A pack's frames are cut into chunks of one size, and its index is one more. Several in a row
+/// may be taken as one.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct Chunk {
     pub pack: PackId,
     pub start: u32,
@@ -60,6 +62,15 @@ impl Object {
 }
 
 impl Chunk {
+    /// Chunks that lie in a row, as one.
+    pub fn row(chunks: &[Self]) -> Option<Self> {
+        Some(Self { end: chunks.last()?.end, ..*chunks.first()? })
+    }
+
+    fn contains(self, other: Self) -> bool {
+        self.pack == other.pack && self.start <= other.start && other.end <= self.end
+    }
+
     fn disk_bytes(self) -> u64 {
         u64::from(self.end - self.start).next_multiple_of(BLOCK_BYTES as u64)
     }
@@ -84,8 +95,10 @@ pub(super) enum Demand {
 }
 
 struct Contents {
-    chunks: LruCache<Chunk, ()>,
-    /// The latest rows that were fetched ahead, newest first: the first chunk of each, and all its bytes.
+    /// The rows on disk, in the order of their use and in that of their places.
+    by_use: LruCache<Chunk, ()>,
+    by_place: BTreeSet<Chunk>,
+    /// The latest rows that were fetched ahead, newest first.
     ahead: VecDeque<(Chunk, Arc<Vec<u8>>)>,
     fetching: HashSet<Chunk>,
     held_bytes: u64,
@@ -106,18 +119,15 @@ impl Cache {
         disk.create_dir(&directory)?;
         let (order, mut names) = (recency::take(&*disk, &directory), disk.list(&directory)?);
         names.sort_by_cached_key(|name| order.get(name));
-        let mut chunks = LruCache::unbounded();
-        for chunk in names.iter().filter_map(|name| Chunk::parse(name)) {
-            chunks.put(chunk, ());
-        }
-        let held_bytes = chunks.iter().map(|(chunk, ())| chunk.disk_bytes()).sum();
-        let contents = Contents {
-            chunks,
+        let mut contents = Contents {
+            by_use: LruCache::unbounded(),
+            by_place: BTreeSet::new(),
             ahead: VecDeque::new(),
             fetching: HashSet::new(),
-            held_bytes,
+            held_bytes: 0,
             limit_bytes: 0,
         };
+        names.iter().filter_map(|name| Chunk::parse(name)).for_each(|row| contents.add(row));
         let (fetched, hits, misses) = Default::default();
         Ok(Self { disk, directory, contents: Mutex::new(contents), fetched, hits, misses })
     }
@@ -125,7 +135,7 @@ impl Cache {
     /// Saves the order of use for the next start.
     pub fn close(&self) -> Result<()> {
         let contents = self.contents.lock();
-        let names: Vec<_> = contents.chunks.iter().rev().map(|(at, ())| at.file_name()).collect();
+        let names: Vec<_> = contents.by_use.iter().rev().map(|(at, ())| at.file_name()).collect();
         drop(contents);
         Ok(recency::leave(&*self.disk, &self.directory, &names)?)
     }
@@ -144,12 +154,12 @@ impl Cache {
         self.shrink_to(bytes);
     }
 
-    /// Removes the chunks that were used longest ago.
+    /// Removes the rows that were used longest ago.
     pub fn shrink_to(&self, bytes: u64) {
         loop {
             let contents = self.contents.lock();
-            let oldest = contents.chunks.peek_lru().filter(|_| contents.held_bytes > bytes);
-            let Some(oldest) = oldest.map(|(chunk, ())| *chunk) else { return };
+            let oldest = contents.by_use.peek_lru().filter(|_| contents.held_bytes > bytes);
+            let Some(oldest) = oldest.map(|(row, ())| *row) else { return };
             drop(contents);
             self.remove(oldest);
         }
@@ -162,58 +172,48 @@ impl Cache {
 
     pub fn forget_packs(&self, packs: &HashSet<PackId>) -> bool {
         let mut contents = self.contents.lock();
-        contents.ahead.retain(|(first, _)| !packs.contains(&first.pack));
-        let all = contents.chunks.iter().map(|(chunk, ())| *chunk);
-        let chunks: Vec<Chunk> = all.filter(|chunk| packs.contains(&chunk.pack)).collect();
+        contents.ahead.retain(|(row, _)| !packs.contains(&row.pack));
+        let all = contents.by_place.iter().copied();
+        let rows: Vec<Chunk> = all.filter(|row| packs.contains(&row.pack)).collect();
         drop(contents);
-        chunks.iter().for_each(|chunk| self.remove(*chunk));
-        !chunks.is_empty()
+        rows.iter().for_each(|row| self.remove(*row));
+        !rows.is_empty()
     }
 
-    fn remove(&self, chunk: Chunk) {
+    fn remove(&self, row: Chunk) {
         // A file that stays is found, and counted, at the next start.
-        let _ = self.disk.remove(&self.directory.join(chunk.file_name()));
-        let mut contents = self.contents.lock();
-        if contents.chunks.pop(&chunk).is_some() {
-            contents.held_bytes -= chunk.disk_bytes();
-        }
+        let _ = self.disk.remove(&self.directory.join(row.file_name()));
+        self.contents.lock().remove(row);
     }
 
     pub fn keep_index(&self, object: Object, bytes: &[u8]) {
         self.keep(object.index(), |file| file.write_at(0, bytes));
     }
 
-    /// Keeps chunks that lie in a row, and have just been fetched.
-    pub fn keep_row(&self, chunks: &[Chunk], bytes: &Arc<Vec<u8>>, demand: Demand) {
-        let Some(first) = chunks.first() else { return };
+    /// Keeps a row that has just been fetched.
+    pub fn keep_row(&self, row: Chunk, bytes: &Arc<Vec<u8>>, demand: Demand) {
         match demand {
-            Demand::Now => self.misses.add(1),
-            Demand::Ahead => {
-                self.contents.lock().add_ahead(*first, bytes.clone());
-                self.fetched.notify_all();
+            Demand::Now => {
+                self.misses.add(1);
+                self.keep(row, |file| file.write_at(0, bytes));
             }
-        }
-        for chunk in chunks {
-            let part =
-                &bytes[(chunk.start - first.start) as usize..(chunk.end - first.start) as usize];
-            self.keep(*chunk, |file| match demand {
-                Demand::Now => file.write_at(0, part),
-                Demand::Ahead => file.write_uncached(0, part),
-            });
+            Demand::Ahead => {
+                self.contents.lock().add_ahead(row, bytes.clone());
+                self.fetched.notify_all();
+                self.keep(row, |file| file.write_uncached(0, bytes));
+            }
         }
     }
 
-    fn keep(&self, chunk: Chunk, write: impl FnOnce(&dyn DiskFile) -> io::Result<()>) {
-        let file = self.disk.create(&self.directory.join(chunk.file_name()));
+    fn keep(&self, row: Chunk, write: impl FnOnce(&dyn DiskFile) -> io::Result<()>) {
+        let file = self.disk.create(&self.directory.join(row.file_name()));
         if file.and_then(|file| write(&*file)).is_err() {
             // The reader has its bytes all the same. The directory may have been deleted.
             let _ = self.disk.create_dir(&self.directory);
-            return self.remove(chunk);
+            return self.remove(row);
         }
         let mut contents = self.contents.lock();
-        if contents.chunks.put(chunk, ()).is_none() {
-            contents.held_bytes += chunk.disk_bytes();
-        }
+        contents.add(row);
         let limit_bytes = contents.limit_bytes;
         drop(contents);
         self.shrink_to(limit_bytes);
@@ -223,25 +223,25 @@ impl Cache {
     pub fn read(&self, chunk: Chunk, offset: u32, out: &mut [u8]) -> bool {
         let mut contents = self.contents.lock();
         self.fetched.wait_while(&mut contents, |contents| {
-            contents.fetching.contains(&chunk) && contents.row_with(chunk).is_none()
+            contents.fetching.contains(&chunk) && contents.in_memory(chunk).is_none()
         });
-        let (is_on_disk, row) =
-            (contents.chunks.get(&chunk).is_some(), contents.row_with(chunk).cloned());
+        let on_disk = contents.on_disk(chunk).inspect(|row| _ = contents.by_use.promote(row));
+        let in_memory = contents.in_memory(chunk).cloned();
         drop(contents);
-        let found = if let Some((first, bytes)) = row {
-            out.copy_from_slice(&bytes[(offset - first.start) as usize..][..out.len()]);
+        let found = if let Some((row, bytes)) = in_memory {
+            out.copy_from_slice(&bytes[(offset - row.start) as usize..][..out.len()]);
             true
         } else {
-            is_on_disk && self.read_file(chunk, offset, out)
+            on_disk.is_some_and(|row| self.read_file(row, offset, out))
         };
         self.hits.add(found.into());
         found
     }
 
-    fn read_file(&self, chunk: Chunk, offset: u32, out: &mut [u8]) -> bool {
-        let file = self.disk.open(&self.directory.join(chunk.file_name()));
-        let read = file.and_then(|file| file.read_at((offset - chunk.start).into(), out));
-        read.inspect_err(|_| self.remove(chunk)).is_ok()
+    fn read_file(&self, row: Chunk, offset: u32, out: &mut [u8]) -> bool {
+        let file = self.disk.open(&self.directory.join(row.file_name()));
+        let read = file.and_then(|file| file.read_at((offset - row.start).into(), out));
+        read.inspect_err(|_| self.remove(row)).is_ok()
     }
 
     /// Those of `chunks` that are neither here nor on their way.
@@ -267,8 +267,22 @@ impl Cache {
 }
 
 impl Contents {
-    fn add_ahead(&mut self, first: Chunk, bytes: Arc<Vec<u8>>) {
-        self.ahead.push_front((first, bytes));
+    fn add(&mut self, row: Chunk) {
+        self.by_use.put(row, ());
+        if self.by_place.insert(row) {
+            self.held_bytes += row.disk_bytes();
+        }
+    }
+
+    fn remove(&mut self, row: Chunk) {
+        self.by_use.pop(&row);
+        if self.by_place.remove(&row) {
+            self.held_bytes -= row.disk_bytes();
+        }
+    }
+
+    fn add_ahead(&mut self, row: Chunk, bytes: Arc<Vec<u8>>) {
+        self.ahead.push_front((row, bytes));
         let (mut total, limit) = (0, AHEAD_MEMORY_BYTES.min(self.limit_bytes));
         self.ahead.retain(|(_, bytes)| {
             total += bytes.len() as u64;
@@ -276,16 +290,17 @@ impl Contents {
         });
     }
 
-    fn row_with(&self, chunk: Chunk) -> Option<&(Chunk, Arc<Vec<u8>>)> {
-        self.ahead.iter().find(|(first, bytes)| {
-            first.pack == chunk.pack
-                && first.start <= chunk.start
-                && (chunk.end - first.start) as usize <= bytes.len()
-        })
+    fn in_memory(&self, chunk: Chunk) -> Option<&(Chunk, Arc<Vec<u8>>)> {
+        self.ahead.iter().find(|(row, _)| row.contains(chunk))
+    }
+
+    fn on_disk(&self, chunk: Chunk) -> Option<Chunk> {
+        let earlier = Chunk { start: 0, end: 0, ..chunk }..=Chunk { end: u32::MAX, ..chunk };
+        self.by_place.range(earlier).rfind(|row| row.contains(chunk)).copied()
     }
 
     fn lacks(&self, chunk: &Chunk) -> bool {
-        !self.chunks.contains(chunk) && !self.fetching.contains(chunk)
+        self.on_disk(*chunk).is_none() && !self.fetching.contains(chunk)
     }
 }
 
@@ -323,7 +338,11 @@ mod tests {
         let open = || Cache::open(Arc::new(LocalDisk), directory.path().into()).unwrap();
         let (cache, second) = (open(), Chunk { start: 1, end: 3, ..chunk(1) });
         cache.set_limit(u64::MAX);
-        cache.keep_row(&[chunk(1), second], &Arc::new(b"abc".into()), Demand::Ahead);
+        let row = Chunk::row(&[chunk(1), second]).unwrap();
+        cache.keep_row(row, &Arc::new(b"abc".into()), Demand::Ahead);
+        assert_eq!(LocalDisk.list(directory.path()).unwrap().len(), 1);
+        let others = [Chunk { start: 3, end: 4, ..second }, chunk(0), chunk(2)];
+        assert!(cache.lacking([chunk(1), second].into_iter().chain(others)) == others);
         for cache in [&cache, &open()] {
             let mut out = [0];
             assert!(cache.read(second, 2, &mut out) && out == *b"c");

@@ -61,18 +61,16 @@ impl Link {
         chunks: &[Chunk],
         demand: Demand,
     ) -> Result<Arc<Vec<u8>>> {
-        let (Some(first), Some(last)) = (chunks.first(), chunks.last()) else {
-            return Ok(Arc::default());
-        };
+        let Some(row) = Chunk::row(chunks) else { return Ok(Arc::default()) };
         let key = pack_key(object.volume, object.pack);
-        let fetched = self.get(&key, Some(first.start.into()..last.end.into())).and_then(|bytes| {
-            let whole = bytes.filter(|bytes| bytes.len() == (last.end - first.start) as usize);
+        let fetched = self.get(&key, Some(row.start.into()..row.end.into())).and_then(|bytes| {
+            let whole = bytes.filter(|bytes| bytes.len() == (row.end - row.start) as usize);
             whole.map(Arc::new).ok_or_else(|| {
                 Error::damaged(format!("{key} is missing from the bucket, or cut short"))
             })
         });
         if let Ok(bytes) = &fetched {
-            self.cache.keep_row(chunks, bytes, demand);
+            self.cache.keep_row(row, bytes, demand);
         }
         self.cache.release(chunks);
         fetched
