@@ -58,7 +58,7 @@ fn main() -> ExitCode {
     let is_recorded = wanted.extract_if(.., |argument| argument == "--record").count() > 0;
     if wanted.iter().any(|name| FAMILIES.iter().all(|family| family.0 != name)) {
         println!("usage: tests/bench [--record] [FAMILY]...");
-        FAMILIES.iter().for_each(|(name, about, _)| println!("  {name:<12}{about}"));
+        FAMILIES.iter().for_each(|(name, about, _)| println!("  {name:<14}{about}"));
         return ExitCode::from(if wanted == ["--list"] { 0 } else { 2 });
     }
     let mut missed = Vec::new();

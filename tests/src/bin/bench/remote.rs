@@ -132,8 +132,9 @@ pub fn data(report: &mut Report) {
         Target::Ratio(1.25),
     );
 
-    let [ours, theirs] = medians(ROUNDS, |contestant, round| {
-        let reader = host(&bucket, &round.to_string());
+    // Each side reads the same objects in every round, so that the server has cached them alike.
+    let [ours, theirs] = medians(ROUNDS, |contestant, _| {
+        let reader = host(&bucket, "0");
         reader.sh(".", "sync -f .");
         let mut s5cmd = bucket.minio.s5cmd(&reader, &bucket.proxy.endpoint, "cp s3://team/big big");
         let (took, copy) = match contestant {
