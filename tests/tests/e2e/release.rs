@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use ramet_tests::{Outcome, Ramet, binary, repository};
+use ramet_tests::{Outcome, Ramet, binary, eventually, repository};
 
 #[test]
 fn the_release_archive_installs_into_a_prefix_and_runs() {
@@ -35,6 +35,13 @@ fn unpack_golden(name: &str, directory: &str) -> (Ramet, String) {
     (ramet, fs::read_to_string(stores.join(format!("{name}.txt"))).unwrap())
 }
 
+/// Waits for the daemon to delete the undo checkpoints whose day has passed since the store was made.
+fn wait_for_expiry(ramet: &Ramet) {
+    let none_is_due =
+        "ramet --json list app --all | jq -e 'all(.expires | . == null or . > (now | todate))'";
+    eventually("old undo checkpoints go", || ramet.try_sh("", none_is_due).status == 0);
+}
+
 /// Compares a store, goes on using it, and compares it again.
 fn check_golden(ramet: &Ramet, expected: &str) {
     let describe = repository().join("fixtures/stores/describe");
@@ -54,6 +61,7 @@ fn check_golden(ramet: &Ramet, expected: &str) {
 #[test]
 fn a_format_1_store_that_was_stopped_holds_what_it_held() {
     let (ramet, expected) = unpack_golden("v1-stopped", "store");
+    wait_for_expiry(&ramet);
     check_golden(&ramet, &expected);
     assert_eq!(ramet.json("set app")["quota_bytes"], 1 << 30);
     assert!(ramet.ok("egress list app").contains("example.com"));
@@ -62,6 +70,7 @@ fn a_format_1_store_that_was_stopped_holds_what_it_held() {
 #[test]
 fn a_format_1_store_with_log_to_replay_holds_what_it_held() {
     let (ramet, expected) = unpack_golden("v1-killed", "store");
+    wait_for_expiry(&ramet);
     check_golden(&ramet, &expected);
 }
 
