@@ -1,15 +1,17 @@
 //! The threads that sync, flush and collect by themselves. The store is correct without them.
+//!
+//! Each serves every volume, so none waits for a bucket: a job that must gets a thread of its own.
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 
 use crate::store::Shared;
-use crate::{Error, Result, Store, Volume, VolumeId};
+use crate::waiting::{Interrupt, without_waiting};
+use crate::{Error, Result, Store, Volume};
 
 /// Leaves the sync itself more than half of the promised second.
 const SYNC_PERIOD: Duration = Duration::from_millis(400);
@@ -44,7 +46,7 @@ impl Signal {
 /// The running threads, which end when this is dropped.
 pub struct Background {
     shared: Arc<Shared>,
-    stopping: Arc<AtomicBool>,
+    stopping: Interrupt,
     threads: Vec<JoinHandle<()>>,
 }
 
@@ -53,7 +55,7 @@ impl Store {
     pub fn start_background(&self) -> Result<Background> {
         let mut background = Background {
             shared: self.shared.clone(),
-            stopping: Arc::default(),
+            stopping: Interrupt::default(),
             threads: Vec::new(),
         };
         background.spawn(
@@ -80,10 +82,65 @@ impl Store {
 }
 
 /// When a job last ran on a volume.
+#[derive(Clone, Copy)]
 struct LastRun {
     ended: Instant,
     took: Duration,
     failed: bool,
+}
+
+enum Run {
+    Ended(LastRun),
+    Waiting(JoinHandle<LastRun>),
+}
+
+impl Run {
+    fn end(self) -> Option<LastRun> {
+        match self {
+            Self::Ended(last) => Some(last),
+            Self::Waiting(thread) => thread.join().ok(),
+        }
+    }
+}
+
+#[derive(Clone)]
+struct Job {
+    name: &'static str,
+    work: fn(&Volume, &LastRun) -> Result<bool>,
+    stopping: Interrupt,
+}
+
+impl Job {
+    /// Does the job on a volume once more, unless its last run is still under way.
+    fn follow(&self, run: Option<Run>, volume: Arc<Volume>) -> Run {
+        let never = || LastRun { ended: Instant::now(), took: Duration::ZERO, failed: false };
+        let last = match run {
+            Some(Run::Waiting(thread)) if !thread.is_finished() => return Run::Waiting(thread),
+            run => run.and_then(Run::end).unwrap_or_else(never),
+        };
+        if let Some(next) = without_waiting(|| self.attempt(&volume, last)) {
+            return Run::Ended(next);
+        }
+        let job = self.clone();
+        let wait = move || job.stopping.during(|| job.attempt(&volume, last)).unwrap_or(last);
+        let thread = thread::Builder::new().name(format!("ramet-{}", self.name)).spawn(wait);
+        thread.map_or(Run::Ended(last), Run::Waiting)
+    }
+
+    /// `None` if it would have to wait.
+    fn attempt(&self, volume: &Volume, last: LastRun) -> Option<LastRun> {
+        let (name, start) = (self.name, Instant::now());
+        let result = (self.work)(volume, &last);
+        match &result {
+            Err(Error::WouldWait) => return None,
+            Ok(false) => return Some(last),
+            Ok(true) | Err(Error::Stopped(_) | Error::Interrupted) => {}
+            Err(error) => {
+                tracing::warn!(volume = volume.name(), %error, "a background {name} failed")
+            }
+        }
+        Some(LastRun { ended: Instant::now(), took: start.elapsed(), failed: result.is_err() })
+    }
 }
 
 fn collect_if_due(volume: &Volume, last: &LastRun) -> Result<bool> {
@@ -115,35 +172,21 @@ impl Background {
         job: fn(&Volume, &LastRun) -> Result<bool>,
     ) -> Result<()> {
         let (shared, stopping) = (self.shared.clone(), self.stopping.clone());
+        let job = Job { name, work: job, stopping: stopping.clone() };
         let run = move || {
-            let mut runs = HashMap::<VolumeId, LastRun>::new();
+            let mut runs = HashMap::new();
             loop {
                 signal(&shared).wait(period);
-                if stopping.load(Ordering::Relaxed) {
-                    return;
+                if stopping.is_raised() {
+                    return runs.into_values().for_each(|run: Run| _ = run.end());
                 }
-                for volume in
-                    shared.open_volumes().iter().filter(|volume| volume.nodes.log.check().is_ok())
-                {
-                    let start = Instant::now();
-                    let last = runs.entry(volume.id()).or_insert(LastRun {
-                        ended: start,
-                        took: Duration::ZERO,
-                        failed: false,
-                    });
-                    let result = job(volume, last);
-                    match &result {
-                        Ok(false) => continue,
-                        Ok(true) | Err(Error::Stopped(_)) => {}
-                        Err(error) => {
-                            tracing::warn!(volume = volume.name(), %error, "a background {name} failed")
-                        }
+                // What is known of a volume goes with the volume.
+                let mut earlier = std::mem::take(&mut runs);
+                for volume in shared.open_volumes() {
+                    if volume.check_running().is_ok() {
+                        let run = earlier.remove(&volume.id());
+                        runs.insert(volume.id(), job.follow(run, volume));
                     }
-                    *last = LastRun {
-                        ended: Instant::now(),
-                        took: start.elapsed(),
-                        failed: result.is_err(),
-                    };
                 }
             }
         };
@@ -154,7 +197,7 @@ impl Background {
 
 impl Drop for Background {
     fn drop(&mut self) {
-        self.stopping.store(true, Ordering::Relaxed);
+        self.stopping.raise();
         for signal in
             [&self.shared.wake_syncer, &self.shared.wake_flusher, &self.shared.wake_collector]
         {

@@ -3,6 +3,8 @@
 use std::io;
 use std::path::PathBuf;
 
+use rustix::io::Errno;
+
 use crate::remote::HostId;
 
 /// The result of a store operation.
@@ -50,6 +52,12 @@ pub enum Error {
     Unsupported(String),
     #[error("the store {} is in use by another daemon", .0.display())]
     Locked(PathBuf),
+    #[error("the daemon has too many files open")]
+    OutOfDescriptors,
+    #[error("that would have to wait for a bucket")]
+    WouldWait,
+    #[error("the wait for a bucket was interrupted")]
+    Interrupted,
     #[error("{0}")]
     Io(io::Error),
 }
@@ -89,7 +97,12 @@ impl Error {
             Self::Locked(_) => {
                 "use that daemon, end it with `ramet stop`, or pick another --store".into()
             }
-            Self::Gone | Self::Limit { .. } | Self::Io(_) => return None,
+            Self::OutOfDescriptors => {
+                "try again; if it lasts, start the daemon with a higher `ulimit -Hn`".into()
+            }
+            Self::Gone | Self::Limit { .. } | Self::WouldWait | Self::Interrupted | Self::Io(_) => {
+                return None;
+            }
         })
     }
 
@@ -114,6 +127,8 @@ impl Error {
             Self::Stopped(_) => "stopped",
             Self::Unsupported(_) => "unsupported",
             Self::Locked(_) => "locked",
+            Self::OutOfDescriptors => "overloaded",
+            Self::WouldWait | Self::Interrupted => "interrupted",
             Self::Io(_) => "io",
         }
     }
@@ -140,6 +155,9 @@ impl Error {
 impl From<io::Error> for Error {
     fn from(error: io::Error) -> Self {
         match error.kind() {
+            _ if matches!(Errno::from_io_error(&error), Some(Errno::MFILE | Errno::NFILE)) => {
+                Self::OutOfDescriptors
+            }
             io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => Self::NoSpace,
             io::ErrorKind::UnexpectedEof => Self::damaged("a file of the store is cut short"),
             _ => Self::Io(error),

@@ -94,15 +94,21 @@ impl Drop for Timer {
     }
 }
 
-/// Times the rest of the enclosing block as an operation of a layer. It looks the name up only once.
+/// Starts a [`Timer`] for an operation of a layer. It looks the name up only once.
+#[macro_export]
+macro_rules! timer {
+    ($layer:literal, $name:literal) => {{
+        use $crate::metrics::Latency;
+        static LATENCY: std::sync::OnceLock<&Latency> = std::sync::OnceLock::new();
+        LATENCY.get_or_init(|| Latency::of($layer, $name)).start()
+    }};
+}
+
+/// Times the rest of the enclosing block as an operation of a layer.
 #[macro_export]
 macro_rules! timed {
     ($layer:literal, $name:literal) => {
-        let _timer = {
-            use $crate::metrics::Latency;
-            static LATENCY: std::sync::OnceLock<&Latency> = std::sync::OnceLock::new();
-            LATENCY.get_or_init(|| Latency::of($layer, $name)).start()
-        };
+        let _timer = $crate::timer!($layer, $name);
     };
 }
 

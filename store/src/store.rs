@@ -16,10 +16,12 @@ use crate::anchor::FORMAT_VERSION;
 use crate::background::Signal;
 use crate::ballast::Ballast;
 use crate::host::{Disk, DiskFile, Host, publish};
+use crate::log::OpenFiles;
 use crate::remote::Link;
 use crate::tree::NodeCache;
 use crate::{
     Error, ForeignReader, Result, Salvaged, Space, Timestamp, Tuning, Volume, VolumeId, names,
+    waiting,
 };
 
 const FORMAT_FILE: &str = "format";
@@ -31,6 +33,7 @@ pub(crate) struct Shared {
     pub host: Host,
     pub tuning: Tuning,
     pub cache: Arc<NodeCache>,
+    pub open_files: Arc<OpenFiles>,
     pub ballast: Arc<Ballast>,
     pub wake_syncer: Signal,
     pub wake_flusher: Signal,
@@ -123,6 +126,7 @@ impl Store {
                 &directory.join("ballast"),
                 tuning.ballast_bytes,
             )?),
+            open_files: Arc::default(),
             wake_syncer: Signal::default(),
             wake_flusher: Signal::default(),
             wake_collector: Signal::default(),
@@ -230,7 +234,8 @@ impl Store {
 
     fn open_volume(&self, name: &str, salvage: Option<&mut Salvaged>) -> Result<Arc<Volume>> {
         let (id, state) = self.listed(name)?;
-        let mut state = state.lock();
+        // Whoever has the lock may be opening the volume, which can need the bucket.
+        let mut state = waiting::lock(&state)?;
         match &*state {
             State::Open(volume) => Ok(volume.clone()),
             State::Deleted => Err(Error::NoVolume(name.into())),
@@ -319,6 +324,7 @@ impl Store {
         if matches!(*state, State::Deleted) {
             return Err(Error::NoVolume(name.into()));
         }
+        let sync_names = self.disk().prepare_sync_dir(&self.shared.volumes_directory)?;
         self.shared
             .ballast
             .spend_on(|| Ok(self.disk().create(&self.path(name, id, VOID_SUFFIX))?))?;
@@ -326,9 +332,13 @@ impl Store {
         if let State::Open(volume) = std::mem::replace(&mut *state, State::Deleted) {
             volume.close("the volume was deleted");
         }
-        self.sync_names()?;
+        sync_names()?;
         self.volumes.lock().remove(name);
-        self.remove_void(name, id)?;
+        match self.remove_void(name, id) {
+            // The next start removes its files.
+            Err(Error::OutOfDescriptors) => {}
+            removed => removed?,
+        }
         self.shared.ballast.refill();
         Ok(())
     }

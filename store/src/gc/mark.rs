@@ -3,14 +3,15 @@
 use std::collections::HashSet;
 
 use super::ranges::{Live, Ranges, keep};
-use crate::Result;
 use crate::address::Address;
 use crate::tree::{Child, Nodes, Place, Tree};
+use crate::{Extent, Result};
 
 /// Whether to leave out an extent, or a node with all beneath it.
 ///
 /// The address must go by reference. By value, Rust 1.95 with optimisation uses one copy of it for
-/// this call and for [`keep`], so a callee that changes its own argument moves what is marked.
+/// this call and for [`keep`], so a callee that changes its own argument moves what is marked: see
+/// rust-lang/rust#155241.
 pub(crate) type Skip<'a> = &'a dyn Fn(&Address, u32) -> Result<bool>;
 
 pub(crate) struct Marker<'a> {
@@ -18,6 +19,8 @@ pub(crate) struct Marker<'a> {
     skip: Skip<'a>,
     seen: HashSet<Address>,
     pub live: Live,
+    /// If it is set, each extent that is marked is added to it.
+    pub extents: Option<Vec<Extent>>,
 }
 
 pub(crate) fn mark(
@@ -32,7 +35,7 @@ pub(crate) fn mark(
 
 impl<'a> Marker<'a> {
     pub fn new(nodes: &'a Nodes, skip: Skip<'a>) -> Self {
-        Self { nodes, skip, seen: HashSet::new(), live: Live::new() }
+        Self { nodes, skip, seen: HashSet::new(), live: Live::new(), extents: None }
     }
 
     /// Marks more trees. After an error the marker is of no use.
@@ -55,11 +58,46 @@ impl<'a> Marker<'a> {
             }
         };
         for extent in node.extents() {
-            let (address, len) = extent?.footprint();
+            let extent = extent?;
+            let (address, len) = extent.footprint();
             if !(self.skip)(&address, len)? {
                 keep(&mut self.live, (address, len));
+                if let Some(extents) = &mut self.extents {
+                    extents.push(extent);
+                }
             }
         }
         node.children().iter().try_for_each(|child| self.visit(child))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::hint::black_box;
+
+    use super::*;
+    use crate::{Intent, MAIN, Store};
+
+    /// This crate is optimised in tests too, which the fault in [`Skip`]'s description needs.
+    #[test]
+    fn a_skip_that_moves_its_own_copy_of_an_address_moves_nothing_that_is_marked() {
+        let directory = tempfile::tempdir().unwrap();
+        let store = Store::open_dir(directory.path()).unwrap();
+        let volume = store.begin_volume("app").unwrap().finish().unwrap();
+        let main = volume.get(MAIN).unwrap();
+        let mut change = main.begin(Intent::Grow).unwrap();
+        let extent = change.write(&[7; 5000]).unwrap();
+        change.put_extent(b"key", &extent).unwrap();
+        change.commit().unwrap();
+
+        let moving: Skip = &|&(mut address), len| {
+            black_box(&mut address).offset += len;
+            Ok(false)
+        };
+        let live = mark(&volume.nodes, [main.slot.tree().unwrap()], black_box(moving)).unwrap();
+        let (address, len) = extent.footprint();
+        let marked: Vec<_> =
+            live[&address.segment].iter().map(|range| (range.start, range.end)).collect();
+        assert_eq!(marked, [(address.offset, address.offset + len)]);
     }
 }

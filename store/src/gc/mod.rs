@@ -12,7 +12,7 @@ mod sweep;
 use std::sync::atomic::Ordering;
 
 use self::sweep::Effort;
-use crate::{Error, Result, Volume};
+use crate::{Error, Result, Volume, waiting};
 
 /// What one gc did.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -42,7 +42,7 @@ impl Volume {
     }
 
     fn collect_with(&self, effort: Effort, wanted: impl FnOnce() -> bool) -> Result<Collected> {
-        let _turn = self.collecting.lock();
+        let _turn = waiting::lock(&self.collecting)?;
         if !wanted() {
             return Ok(Collected::default());
         }
@@ -74,11 +74,9 @@ impl Volume {
             }
         }
         let roots = self.flush_roots()?;
-        if roots.has_pins {
-            self.backlog.add_dropped(1);
-        }
         let live = self.mark_local(roots.trees.into_iter().chain(roots.catalogs).collect())?;
         sweep::sweep(&self.nodes.log, &live, roots.floor, &self.shared.tuning, effort)?;
+        *self.backlog.spared.lock() = roots.pins;
         Ok(ranges::total_bytes(&live))
     }
 }

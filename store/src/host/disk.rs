@@ -17,6 +17,9 @@ pub struct Space {
     pub free: u64,
 }
 
+/// Makes a directory's names durable, when it is called.
+pub type PreparedSync<'a> = Box<dyn FnOnce() -> io::Result<()> + 'a>;
+
 /// A tree of directories and files.
 pub trait Disk: Send + Sync {
     /// Makes an empty file, in place of any that has the name.
@@ -35,6 +38,10 @@ pub trait Disk: Send + Sync {
     fn list(&self, path: &Path) -> io::Result<Vec<String>>;
     /// Makes a directory's names durable.
     fn sync_dir(&self, path: &Path) -> io::Result<()>;
+    /// Takes all that a later sync of a directory needs, so that this cannot lack a descriptor.
+    fn prepare_sync_dir<'a>(&'a self, path: &'a Path) -> io::Result<PreparedSync<'a>> {
+        Ok(Box::new(move || self.sync_dir(path)))
+    }
     /// The size of the file system that holds a path.
     fn space(&self, path: &Path) -> io::Result<Space>;
     /// Whether its paths are the machine's own, so that a library can use them too.
@@ -84,6 +91,7 @@ pub(crate) fn publish(
     fill: impl FnOnce(&dyn DiskFile) -> crate::Result<()>,
 ) -> crate::Result<Arc<dyn DiskFile>> {
     let temporary = directory.join(format!("{name}{TEMPORARY_SUFFIX}"));
+    let sync_names = disk.prepare_sync_dir(directory)?;
     let file = disk.create(&temporary)?;
     let named = fill(&*file).and_then(|()| {
         file.sync()?;
@@ -95,6 +103,6 @@ pub(crate) fn publish(
         return Err(error);
     }
     // The name exists now, so this failure must not read as "full, try again later".
-    disk.sync_dir(directory).map_err(crate::Error::Io)?;
+    sync_names().map_err(crate::Error::Io)?;
     Ok(file)
 }

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use rustix::fs::{Advice, FallocateFlags, FsWord, fadvise, fallocate, fstatfs, statvfs};
 use rustix::io::{Errno, ReadWriteFlags, pwritev2, retry_on_intr};
 
+use super::disk::PreparedSync;
 use super::{Disk, DiskFile, Space};
 
 const EXT4_MAGIC: FsWord = 0xEF53;
@@ -26,7 +27,11 @@ fn open(path: &Path, create: bool) -> io::Result<Arc<dyn DiskFile>> {
 }
 
 fn naming(path: &Path) -> impl Fn(io::Error) -> io::Error {
-    move |error| io::Error::new(error.kind(), format!("{}: {error}", path.display()))
+    move |error| match Errno::from_io_error(&error) {
+        // Only its number tells this from others, and the path has no part in it.
+        Some(Errno::MFILE | Errno::NFILE) => error,
+        _ => io::Error::new(error.kind(), format!("{}: {error}", path.display())),
+    }
 }
 
 impl Disk for LocalDisk {
@@ -67,7 +72,12 @@ impl Disk for LocalDisk {
     }
 
     fn sync_dir(&self, path: &Path) -> io::Result<()> {
-        File::open(path).and_then(|directory| directory.sync_all()).map_err(naming(path))
+        self.prepare_sync_dir(path)?()
+    }
+
+    fn prepare_sync_dir<'a>(&'a self, path: &'a Path) -> io::Result<PreparedSync<'a>> {
+        let directory = File::open(path).map_err(naming(path))?;
+        Ok(Box::new(move || directory.sync_all().map_err(naming(path))))
     }
 
     fn space(&self, path: &Path) -> io::Result<Space> {

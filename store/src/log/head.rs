@@ -132,7 +132,7 @@ impl Head {
         let reserved = BLOCK + self.group.disk_bytes_with(more);
         let file = match segments.create(id, Some(self.start), reserved) {
             Ok(file) => file,
-            Err(Error::NoSpace) => return Err(Error::NoSpace),
+            Err(passing @ (Error::NoSpace | Error::OutOfDescriptors)) => return Err(passing),
             // The new segment may exist, and then the old one must not grow.
             Err(error) => return Err(self.stop(&error)),
         };

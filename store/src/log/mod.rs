@@ -18,7 +18,7 @@ use parking_lot::{Mutex, MutexGuard};
 
 use self::head::Head;
 pub(crate) use self::scan::Tail;
-pub(crate) use self::segments::{Holder, Segments};
+pub(crate) use self::segments::{Holder, OpenFiles, Segments};
 use crate::address::{Address, BLOCK_BYTES, Position};
 use crate::ballast::Ballast;
 use crate::remote::Mirror;
@@ -213,7 +213,7 @@ impl Log {
         let mut head = self.lock();
         if head.group.is_empty() && head.unattested.is_some_and(|end| end <= head.synced) {
             match head.make_room(0, &self.segments, &self.tuning) {
-                Err(Error::NoSpace) => return Ok(()),
+                Err(Error::NoSpace | Error::OutOfDescriptors) => return Ok(()),
                 result => result?,
             }
             head.write_group()?;

@@ -17,7 +17,20 @@ use crate::address::{Address, SegmentId};
 use crate::host::{Disk, DiskFile, TEMPORARY_SUFFIX, publish};
 use crate::{Error, Result};
 
-const MAX_OPEN_FILES: usize = 256;
+const MAX_OPEN_FILES: usize = 4096;
+
+/// The segments that are open for reading, of all volumes together.
+pub(crate) struct OpenFiles {
+    holders: Cache<(u64, SegmentId), Holder>,
+    next_owner: AtomicU64,
+}
+
+impl Default for OpenFiles {
+    fn default() -> Self {
+        let holders = Cache::new(crate::descriptor_share(8, MAX_OPEN_FILES));
+        Self { holders, next_owner: AtomicU64::new(0) }
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Form {
@@ -43,7 +56,9 @@ pub(crate) struct Segments {
     directory: PathBuf,
     /// Held to open a file, so that `open_files` never gains one that has been replaced.
     listed: RwLock<BTreeMap<SegmentId, Listed>>,
-    open_files: Cache<SegmentId, Holder>,
+    open_files: Arc<OpenFiles>,
+    /// Tells these segments from others among the open files.
+    owner: u64,
     stored_bytes: AtomicU64,
 }
 
@@ -60,9 +75,19 @@ impl Holder {
     }
 }
 
+impl Drop for Segments {
+    fn drop(&mut self) {
+        self.close();
+    }
+}
+
 impl Segments {
     /// Lists the directory, and clears away what an interrupted step left in it.
-    pub fn open(disk: Arc<dyn Disk>, directory: PathBuf) -> Result<Self> {
+    pub fn open(
+        disk: Arc<dyn Disk>,
+        open_files: Arc<OpenFiles>,
+        directory: PathBuf,
+    ) -> Result<Self> {
         // A killed daemon may have left names that are not durable yet.
         disk.sync_dir(&directory)?;
         let names = disk.list(&directory)?;
@@ -70,7 +95,8 @@ impl Segments {
             disk,
             directory,
             listed: RwLock::default(),
-            open_files: Cache::new(MAX_OPEN_FILES),
+            owner: open_files.next_owner.fetch_add(1, Ordering::Relaxed),
+            open_files,
             stored_bytes: AtomicU64::new(0),
         };
         for name in names {
@@ -111,7 +137,7 @@ impl Segments {
     }
 
     pub fn holder(&self, id: SegmentId) -> Result<Holder> {
-        if let Some(holder) = self.open_files.get(&id) {
+        if let Some(holder) = self.open_files.holders.get(&(self.owner, id)) {
             return Ok(holder);
         }
         let listed = self.listed.read();
@@ -122,7 +148,7 @@ impl Segments {
             Form::Written => Holder::Written(file),
             Form::Packed => Holder::Packed(Arc::new(Container::open(file)?)),
         };
-        self.open_files.insert(id, holder.clone());
+        self.open_files.holders.insert((self.owner, id), holder.clone());
         Ok(holder)
     }
 
@@ -178,7 +204,7 @@ impl Segments {
             Some(new) => listed.insert(id, new),
             None => listed.remove(&id),
         };
-        let closed = self.open_files.remove(&id);
+        let closed = self.close_file(id);
         self.account(old.map_or(0, |old| old.stored_bytes), new.map_or(0, |new| new.stored_bytes));
         // Freeing a file's blocks takes a while, so it waits until the lock is gone.
         drop(listed);
@@ -198,8 +224,11 @@ impl Segments {
     /// Lets go of every file, so that removing the directory frees its space.
     pub fn close(&self) {
         let mut listed = self.listed.write();
-        listed.clear();
-        self.open_files.clear();
+        std::mem::take(&mut *listed).into_keys().for_each(|id| drop(self.close_file(id)));
+    }
+
+    fn close_file(&self, id: SegmentId) -> Option<Holder> {
+        self.open_files.holders.remove(&(self.owner, id)).map(|(_, holder)| holder)
     }
 
     /// Has the next reads come from the disk, a container's index too.
@@ -212,7 +241,7 @@ impl Segments {
                     file => file?.forget_cache()?,
                 }
             }
-            self.open_files.remove(&id);
+            self.close_file(id);
         }
         Ok(())
     }

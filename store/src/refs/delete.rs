@@ -2,9 +2,10 @@
 //!
 //! - A base outlives its name: deleting it leaves an automatic checkpoint in its place.
 //! - An automatic base goes with the last ref that a diff or a promote would measure from it.
-//! - History closes over a deleted checkpoint: what followed it follows its parents.
+//! - History closes over a deleted checkpoint: what followed it follows its parents, but for those
+//!   that another of its parents already leads to.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use super::plan::Plan;
 use super::{MAIN, RefChange, RefId, RefInfo, RefKind, Table};
@@ -15,7 +16,7 @@ impl Volume {
     pub fn delete_refs(&self, ids: &[RefId]) -> Result<Vec<RefInfo>> {
         self.change_refs(Intent::Free, |plan| {
             let going: BTreeSet<RefId> = ids.iter().copied().collect();
-            let needed = plan.table.needed_bases(|info| !going.contains(&info.id));
+            let stays = |info: &RefInfo| !going.contains(&info.id);
             for id in ids {
                 let info = plan.info(*id)?;
                 let label = plan.label(&info.name);
@@ -30,7 +31,7 @@ impl Volume {
                 if let Some(host) = info.host {
                     return Err(Error::Followed { label, host });
                 }
-                if info.is_automatic() && needed.contains(id) {
+                if info.is_automatic() && plan.table.is_needed(&info, stays) {
                     let why = format!("{label} is the base of another ref");
                     return Err(Error::refused(
                         why,
@@ -75,8 +76,11 @@ impl Volume {
         let mut going: BTreeSet<RefId> = automatic.iter().map(|info| info.id).collect();
         // One that must stay may need a base of its own.
         while !going.is_empty() {
-            let needed = table.needed_bases(|info| !(all_automatic && going.contains(&info.id)));
-            if going.is_disjoint(&needed) {
+            let stays = |info: &RefInfo| !(all_automatic && going.contains(&info.id));
+            let is_needed =
+                |id: &RefId| table.info(*id).is_some_and(|info| table.is_needed(info, stays));
+            let needed: BTreeSet<RefId> = going.iter().copied().filter(is_needed).collect();
+            if needed.is_empty() {
                 break;
             }
             going.retain(|id| !needed.contains(id));
@@ -95,39 +99,53 @@ impl Table {
         Ok(())
     }
 
-    /// The checkpoints that a diff or a promote of a ref that `stays` would measure from: its base,
-    /// and further back each one at which its line met a branch that stays.
-    fn needed_bases(&self, stays: impl Fn(&RefInfo) -> bool) -> BTreeSet<RefId> {
-        let info = |id: Option<RefId>| Some(&self.row(id?).ok()?.info);
-        let (mut needed, mut visited) = (BTreeSet::new(), BTreeSet::new());
-        for row in self.rows().filter(|row| stays(&row.info) && !row.info.is_only_a_base()) {
-            needed.extend(row.info.base);
-            let line = std::iter::successors(info(row.info.base), |base| info(base.base));
-            for base in line.take_while(|base| visited.insert(base.id)) {
-                if info(base.origin).is_some_and(&stays) {
-                    needed.insert(base.id);
+    /// Whether a diff or a promote of a ref that `stays` would measure from a checkpoint: as its
+    /// base, or further back as one at which its line met a branch that stays.
+    fn is_needed(&self, base: &RefInfo, stays: impl Fn(&RefInfo) -> bool) -> bool {
+        let origin = base.origin.and_then(|id| self.info(id)).filter(|origin| stays(origin));
+        let (mut pending, mut seen) = (vec![base.id], HashSet::new());
+        while let Some(id) = pending.pop() {
+            for measured in self.naming(id).filter(|info| info.base == Some(id)) {
+                if stays(measured) && !measured.is_only_a_base() {
+                    return true;
+                }
+                if origin.is_some() && seen.insert(measured.id) {
+                    pending.push(measured.id);
                 }
             }
         }
         // Another host's fork cannot take what was last promoted from it for its base.
-        let is_followed_fork = |of: &&RefInfo| of.host.is_some() && of.base.is_some() && stays(of);
-        let own = self.infos().filter(|own| own.host.is_none());
-        let latest: BTreeMap<RefId, RefId> = (own.filter(|own| own.is_only_a_base()))
-            .filter_map(|taken| Some((info(taken.origin).filter(is_followed_fork)?.id, taken.id)))
-            .collect();
-        needed.extend(latest.into_values());
-        needed
+        let is_sibling =
+            |id: &&RefId| self.info(**id).is_some_and(|info| info.origin == base.origin);
+        origin.is_some_and(|fork| fork.host.is_some() && fork.base.is_some())
+            && self.links.bases.iter().rfind(is_sibling) == Some(&base.id)
+    }
+
+    /// Those of `candidates` that lie behind one of `parents`. It looks no further back than the
+    /// oldest candidate, so after a step of the clock it may miss one.
+    fn behind(&self, parents: &[RefId], candidates: &HashSet<RefId>) -> HashSet<RefId> {
+        let age = |info: &RefInfo| (info.created, info.id);
+        let oldest = candidates.iter().filter_map(|id| self.info(*id)).map(age).min();
+        let (mut pending, mut seen, mut found) = (parents.to_vec(), HashSet::new(), HashSet::new());
+        while let Some(id) = pending.pop().filter(|_| found.len() < candidates.len()) {
+            if let Some(info) = self.info(id).filter(|info| Some(age(info)) >= oldest) {
+                found.extend(info.parents.iter().filter(|parent| candidates.contains(parent)));
+                pending.extend(info.parents.iter().filter(|parent| seen.insert(**parent)));
+            }
+        }
+        found
     }
 }
 
 impl Plan<'_> {
     /// Deletes `going`, with the automatic bases of this host that nothing needs afterwards.
     pub fn delete(&mut self, mut going: BTreeSet<RefId>) -> Result<Vec<RefInfo>> {
-        let table = self.table;
-        let needed = table.needed_bases(|info| !going.contains(&info.id));
-        let own = table.infos().filter(|info| info.host.is_none());
-        let unused = own.filter(|info| info.is_only_a_base() && !needed.contains(&info.id));
-        going.extend(unused.map(|info| info.id));
+        let (table, bases) = (self.table, &self.table.links.bases);
+        let needed: BTreeSet<RefId> = (going.union(bases).filter_map(|id| table.info(*id)))
+            .filter(|base| table.is_needed(base, |info| !going.contains(&info.id)))
+            .map(|base| base.id)
+            .collect();
+        going.extend(bases.difference(&needed));
 
         let deleted = going.iter().map(|id| self.info(*id)).collect::<Result<Vec<_>>>()?;
         let mut stand_ins = BTreeMap::new();
@@ -151,6 +169,11 @@ impl Plan<'_> {
                     (None, _) => followed.push(id),
                 }
             }
+            // The first is the ref's own line, and one that it had before says what was promoted.
+            let own: HashSet<&RefId> = parents.iter().collect();
+            let inherited = followed.iter().skip(1).filter(|id| !own.contains(id)).copied();
+            let implied = table.behind(&followed, &inherited.collect());
+            followed.retain(|id| !implied.contains(id));
             followed
         };
         let replace = |id: Option<RefId>| match id {
@@ -175,13 +198,12 @@ impl Plan<'_> {
             self.push(RefChange::Delete(info.id));
         }
 
-        for info in table.infos().filter(|info| !going.contains(&info.id)) {
-            if info.parents.iter().chain(&info.base).chain(&info.mark).any(|id| going.contains(id))
-            {
-                let (parents, base, mark) =
-                    (follow(&info.parents), base_of(info), replace(info.mark));
-                self.put(&RefInfo { parents, base, mark, ..info.clone() }, None);
-            }
+        let naming = going.iter().flat_map(|id| table.naming(*id)).map(|info| (info.id, info));
+        for info in
+            BTreeMap::from_iter(naming).into_values().filter(|info| !going.contains(&info.id))
+        {
+            let (parents, base, mark) = (follow(&info.parents), base_of(info), replace(info.mark));
+            self.put(&RefInfo { parents, base, mark, ..info.clone() }, None);
         }
         Ok(deleted)
     }

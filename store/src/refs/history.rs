@@ -235,8 +235,7 @@ impl Plan<'_> {
         if request.is_empty() {
             return Ok(Vec::new());
         }
-        let made = self.table.infos().filter(|info| info.request == request);
-        let made: Vec<RefInfo> = made.cloned().collect();
+        let made: Vec<RefInfo> = self.table.made_by(request).cloned().collect();
         if made.iter().all(|info| info.origin == Some(origin) && is_asked(info)) {
             return Ok(made);
         }

@@ -3,6 +3,7 @@
 mod delete;
 mod history;
 mod info;
+mod links;
 mod plan;
 mod promote;
 mod table;
@@ -22,7 +23,7 @@ pub(crate) use table::{NO_FLOOR, Table, Unflushed};
 
 use crate::remote::HostId;
 use crate::tree::Tree;
-use crate::{Error, Intent, Result, Snapshot, Transaction, Volume};
+use crate::{Error, Intent, Result, Snapshot, Transaction, Volume, waiting};
 
 /// The branch that every volume has.
 pub const MAIN: &str = "main";
@@ -97,7 +98,7 @@ impl Ref {
 
     /// Waits for the branch's other writers, and keeps them out.
     pub fn lock(&self) -> Result<RefLock<'_>> {
-        let writer = self.slot.writer.lock();
+        let writer = waiting::lock(&self.slot.writer)?;
         self.check_writable()?;
         Ok(RefLock { branch: self, _writer: writer })
     }

@@ -4,6 +4,7 @@
 //!   them measures from there.
 //! - That checkpoint becomes the base of the side that was forked from the other, which keeps it.
 
+use std::cmp::Reverse;
 use std::collections::HashSet;
 
 use super::plan::Plan;
@@ -23,17 +24,32 @@ pub struct Promotion<'a> {
 }
 
 impl Table {
-    /// Some refs, and every checkpoint that they follow or are measured from.
-    fn ancestry(&self, mut pending: Vec<RefId>) -> HashSet<RefId> {
-        let mut found = HashSet::new();
+    /// See [`Ref::merge_base`].
+    fn merge_base(&self, source: &RefInfo, target: RefId) -> Option<&RefInfo> {
+        let mut barren = HashSet::new();
+        let mut is_theirs = |id| id == target || self.leads_to(id, |id| id == target, &mut barren);
+        let mut pending = vec![source.id];
+        if source.host.is_some() {
+            let taken_by_others = (self.infos().filter(|info| info.host != source.host))
+                .filter(|info| info.kind == RefKind::Checkpoint && info.origin == Some(source.id));
+            pending.extend(taken_by_others.map(|info| info.id).filter(|id| is_theirs(*id)));
+        }
+        // Whatever lies behind a common checkpoint is older than that.
+        let (mut seen, mut common) = (HashSet::new(), HashSet::new());
         while let Some(id) = pending.pop() {
-            if let Ok(row) = self.row(id)
-                && found.insert(id)
-            {
-                pending.extend(row.info.predecessors());
+            let Some(info) = self.info(id).filter(|_| seen.insert(id)) else { continue };
+            if info.kind == RefKind::Checkpoint && (info.origin == Some(target) || is_theirs(id)) {
+                common.insert(id);
+            } else {
+                pending.extend(info.predecessors());
             }
         }
-        found
+        let mut candidates: Vec<_> = common.iter().filter_map(|id| self.info(*id)).collect();
+        candidates.sort_by_key(|info| Reverse((info.created, info.id)));
+        candidates.into_iter().find(|info| {
+            common.len() == 1
+                || !self.leads_to(info.id, |id| common.contains(&id), &mut HashSet::new())
+        })
     }
 
     /// Whether a branch took a checkpoint in itself, and does not merely descend from one that did.
@@ -41,13 +57,7 @@ impl Table {
         let is_of_branch = |info: &RefInfo| {
             info.id == branch || (info.kind == RefKind::Checkpoint && info.origin == Some(branch))
         };
-        self.rows().any(|row| is_of_branch(&row.info) && row.info.parents.contains(&checkpoint))
-    }
-}
-
-impl RefInfo {
-    fn predecessors(&self) -> impl Iterator<Item = RefId> {
-        self.parents.iter().copied().chain(self.base)
+        self.naming(checkpoint).any(|info| is_of_branch(info) && info.parents.contains(&checkpoint))
     }
 }
 
@@ -59,21 +69,7 @@ impl Ref {
     /// this ref by a host that only follows it counts too: its own host never hears of that.
     pub fn merge_base(&self, target: &Self) -> Result<Option<Self>> {
         let table = self.volume().table.lock();
-        let theirs = table.ancestry(vec![target.id()]);
-        let owner = table.row(self.id())?.info.host;
-        let taken_by_others = (theirs.iter())
-            .filter_map(|id| Some(&table.row(*id).ok()?.info))
-            .filter(|info| info.kind == RefKind::Checkpoint && info.origin == Some(self.id()))
-            .filter(|info| owner.is_some() && info.host != owner);
-        let ours = table.ancestry(taken_by_others.map(|info| info.id).chain([self.id()]).collect());
-        let common: Vec<&RefInfo> = (ours.into_iter())
-            .filter_map(|id| Some(&table.row(id).ok()?.info))
-            .filter(|info| info.kind == RefKind::Checkpoint)
-            .filter(|info| theirs.contains(&info.id) || info.origin == Some(target.id()))
-            .collect();
-        let older = table.ancestry(common.iter().flat_map(|info| info.predecessors()).collect());
-        let latest = common.iter().filter(|info| !older.contains(&info.id));
-        let Some(latest) = latest.max_by_key(|info| (info.created, info.id)) else {
+        let Some(latest) = table.merge_base(&table.row(self.id())?.info, target.id()) else {
             return Ok(None);
         };
         Ok(Some(Self { slot: table.row(latest.id)?.slot.clone(), ..self.clone() }))
@@ -122,7 +118,7 @@ impl RefLock<'_> {
                 && branch.id != target.id
                 && branch.host.is_none()
                 && branch.base == old_base
-                && plan.table.ancestry(vec![branch.id]).contains(&source.id)
+                && plan.table.leads_to(source.id, |id| id == branch.id, &mut HashSet::new())
             {
                 branch.base = Some(taken);
                 plan.put(&branch, None);

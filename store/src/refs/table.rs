@@ -5,11 +5,12 @@
 //! - A replaced tree that a snapshot still holds is remembered as a pin, for gc.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
+use super::links::Links;
 use super::{RefChange, RefId, RefInfo, RefKind};
 use crate::tree::Tree;
 use crate::{Error, Result};
@@ -30,6 +31,8 @@ pub(crate) struct Slot {
     pub floor: AtomicU64,
     /// A copy of the row's host, or zero. It changes under the writer's lock.
     pub host: AtomicU64,
+    /// Another host has the ref, and lacks changes that were made to it here.
+    pub has_lost_changes: AtomicBool,
 }
 
 impl Slot {
@@ -54,6 +57,7 @@ pub(crate) struct Unflushed {
 pub(crate) struct Table {
     rows: BTreeMap<RefId, Row>,
     names: HashMap<String, RefId>,
+    pub(super) links: Links,
     pins: Vec<Weak<Tree>>,
     pub properties: BTreeMap<String, Vec<u8>>,
     pub next_ref: u64,
@@ -126,7 +130,9 @@ impl Table {
             writer: Mutex::new(()),
             floor: AtomicU64::new(NO_FLOOR),
             host: AtomicU64::new(info.host.map_or(0, |host| host.0)),
+            has_lost_changes: AtomicBool::new(false),
         };
+        self.links.add(&info);
         if info.kind != RefKind::Hidden {
             self.names.insert(info.name.clone(), info.id);
         }
@@ -143,6 +149,9 @@ impl Table {
             None => self.insert(info, tree.unwrap_or_default()),
             Some(row) => {
                 row.slot.host.store(info.host.map_or(0, |host| host.0), Ordering::SeqCst);
+                row.slot.has_lost_changes.fetch_and(info.host.is_some(), Ordering::SeqCst);
+                self.links.remove(&row.info);
+                self.links.add(&info);
                 row.info = info;
                 if let Some(tree) = tree {
                     self.set_root(id, tree);
@@ -163,6 +172,7 @@ impl Table {
                 self.replace_tree(id, None);
                 if let Some(row) = self.rows.remove(&id) {
                     self.names.remove(&row.info.name);
+                    self.links.remove(&row.info);
                 }
             }
             RefChange::Property { name, value } => {

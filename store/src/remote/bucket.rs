@@ -8,7 +8,8 @@ use crate::{Error, Result, VolumeId};
 
 /// A flat store of objects that are written whole. Reads and listings show every finished write.
 ///
-/// A write that returns an error may have happened, or may yet happen.
+/// A write that returns an error may have happened, or may yet happen. A request should give up
+/// once [`crate::waiting::check`] fails.
 pub trait Bucket: Send + Sync {
     /// An object or a range of it; `None` if there is no such object.
     fn get(&self, key: &str, range: Option<Range<u64>>) -> io::Result<Option<Vec<u8>>>;

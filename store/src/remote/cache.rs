@@ -20,7 +20,7 @@ use super::pack::PackId;
 use super::recency;
 use crate::host::{Disk, DiskFile};
 use crate::metrics::{CacheUse, Counter};
-use crate::{BLOCK_BYTES, Result, VolumeId};
+use crate::{BLOCK_BYTES, Result, VolumeId, waiting};
 
 /// Room for a whole window of read-ahead, and for the reads that lag behind it.
 const AHEAD_MEMORY_BYTES: u64 = 72 << 20;
@@ -220,11 +220,12 @@ impl Cache {
     }
 
     /// Reads from a chunk, once any fetch of it has arrived; false if it is not there.
-    pub fn read(&self, chunk: Chunk, offset: u32, out: &mut [u8]) -> bool {
+    pub fn read(&self, chunk: Chunk, offset: u32, out: &mut [u8]) -> Result<bool> {
         let mut contents = self.contents.lock();
-        self.fetched.wait_while(&mut contents, |contents| {
-            contents.fetching.contains(&chunk) && contents.in_memory(chunk).is_none()
-        });
+        while contents.fetching.contains(&chunk) && contents.in_memory(chunk).is_none() {
+            waiting::check()?;
+            self.fetched.wait_for(&mut contents, waiting::POLL);
+        }
         let on_disk = contents.on_disk(chunk).inspect(|row| _ = contents.by_use.promote(row));
         let in_memory = contents.in_memory(chunk).cloned();
         drop(contents);
@@ -235,7 +236,7 @@ impl Cache {
             on_disk.is_some_and(|row| self.read_file(row, offset, out))
         };
         self.hits.add(found.into());
-        found
+        Ok(found)
     }
 
     fn read_file(&self, row: Chunk, offset: u32, out: &mut [u8]) -> bool {
@@ -323,13 +324,13 @@ mod tests {
         [1, 2, 3]
             .into_iter()
             .for_each(|serial| cache.keep(chunk(serial), |file| file.write_at(0, b"x")));
-        assert!(cache.read(chunk(1), 0, &mut [0]));
+        assert!(cache.read(chunk(1), 0, &mut [0]).unwrap());
         stop(cache);
         let cache = open();
         assert_eq!(cache.usage().bytes, 3 * BLOCK_BYTES as u64);
         cache.set_limit(BLOCK_BYTES as u64);
         assert_eq!(LocalDisk.list(directory.path()).unwrap().len(), 1);
-        (1..=3).find(|serial| cache.read(chunk(*serial), 0, &mut [0])).unwrap()
+        (1..=3).find(|serial| cache.read(chunk(*serial), 0, &mut [0]).unwrap()).unwrap()
     }
 
     #[test]
@@ -345,10 +346,10 @@ mod tests {
         assert!(cache.lacking([chunk(1), second].into_iter().chain(others)) == others);
         for cache in [&cache, &open()] {
             let mut out = [0];
-            assert!(cache.read(second, 2, &mut out) && out == *b"c");
+            assert!(cache.read(second, 2, &mut out).unwrap() && out == *b"c");
         }
         cache.forget_packs(&[second.pack].into());
-        assert!(!cache.read(second, 2, &mut [0]));
+        assert!(!cache.read(second, 2, &mut [0]).unwrap());
     }
 
     #[test]

@@ -1,8 +1,9 @@
 //! Whether a sync waits for the bucket.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
-use crate::{Result, Volume};
+use crate::{Ref, Result, Volume};
 
 const DURABILITY_PROPERTY: &str = "durability";
 
@@ -25,5 +26,21 @@ impl Volume {
     pub fn sync_as_asked(self: &Arc<Self>) -> Result<()> {
         self.sync()?;
         if self.waits_for_remote() { self.publish() } else { Ok(()) }
+    }
+}
+
+impl Ref {
+    /// As [`Volume::sync_as_asked`]. Where that waits for the bucket, this also fails if the bucket
+    /// has this ref's changes only under another name, because another host has the ref or its name.
+    pub fn sync_as_asked(&self) -> Result<()> {
+        self.volume().sync_as_asked()?;
+        if !self.volume().waits_for_remote() {
+            return Ok(());
+        }
+        self.info()?;
+        match self.slot.has_lost_changes.load(Ordering::SeqCst) {
+            true => self.check_writable(),
+            false => Ok(()),
+        }
     }
 }

@@ -46,11 +46,16 @@ impl Volume {
             log.mirror.index(pack).inspect_err(|_| _ = unanswered.borrow_mut().insert(pack.id))
         };
         let is_evicted = |address: Address, len| {
-            address.segment.number < evicted_below
-                && state.holds(address, len, open).unwrap_or(false)
+            if address.segment.number >= evicted_below {
+                return Ok(false);
+            }
+            match state.holds(address, len, open) {
+                Err(error @ (Error::WouldWait | Error::Interrupted)) => Err(error),
+                held => Ok(held.unwrap_or(false)),
+            }
         };
         let skip =
-            |&address: &Address, len| Ok(self.is_only_remote(address) || is_evicted(address, len));
+            |&address: &Address, len| Ok(self.is_only_remote(address) || is_evicted(address, len)?);
         let mut live = mark(&self.nodes, trees, &skip)?;
 
         // Another host's tree can bring back bytes that were dead when a segment was repacked.

@@ -26,7 +26,7 @@ impl Link {
         while offset < end {
             let first = chunk_at(offset);
             let mut len = (first.end.min(end) - offset) as usize;
-            if !self.cache.read(first, offset, &mut out[..len]) {
+            if !self.cache.read(first, offset, &mut out[..len])? {
                 let following = |chunk: &Chunk| (chunk.end < end).then(|| chunk_at(chunk.end));
                 let mut claimed = self.cache.claim(std::iter::successors(Some(first), following));
                 // Whoever opens a pack goes on to read it. A small one costs less than a second

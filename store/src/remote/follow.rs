@@ -6,6 +6,7 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use super::HostId;
 use super::session::Session;
@@ -75,6 +76,7 @@ impl Session<'_> {
                     // A new copy's `main` is only a placeholder.
                     let is_lost = !attaching && row.info.host.is_none() && published.host != host;
                     let has_more = is_lost && !versions.any(|version| version.tree().is(&tree));
+                    row.slot.has_lost_changes.fetch_or(has_more, Ordering::SeqCst);
                     let why = format!("host {} took it over", state.describe(published.host));
                     let kept = has_more.then(|| self.keep_aside(plan, &row.info, &why));
                     plan.push(self.adoption(plan, state, published));

@@ -17,7 +17,8 @@ use super::{HostId, Remote};
 use crate::codec::{Reader, Writer, seal, unseal};
 use crate::host::{Host, publish};
 use crate::store::Shared;
-use crate::{Error, Ref, RefId, RefInfo, Result, Store, Volume};
+use crate::waiting::{self, Patience};
+use crate::{Error, Ref, RefId, RefInfo, Result, Snapshot, Store, Volume};
 
 const HOST_FILE: &str = "host";
 const CACHE_DIRECTORY: &str = "cache";
@@ -60,6 +61,10 @@ impl Default for Options {
 
 /// Is told what other hosts' work changes here, so that views can follow.
 pub trait Watcher: Send + Sync {
+    /// Reads, with no lock held, what [`Self::replace`] will need to give a ref the tree `new`.
+    fn prepare(&self, _reference: &Ref, _new: Snapshot) -> Result<()> {
+        Ok(())
+    }
     /// Runs `swap`, which gives a ref another tree. The ref's writers are kept out meanwhile.
     fn replace(&self, _reference: &Ref, swap: &mut dyn FnMut() -> Result<()>) -> Result<()> {
         swap()
@@ -147,28 +152,30 @@ impl Link {
         self.options.read().clone()
     }
 
-    fn bucket(&self) -> Arc<dyn Bucket> {
-        self.bucket.read().clone()
+    fn request<T>(&self, request: impl FnOnce(&dyn Bucket) -> io::Result<T>) -> Result<T> {
+        waiting::check()?;
+        let bucket = self.bucket.read().clone();
+        request(&*bucket).or_else(|error| waiting::check().and(Err(failed(error))))
     }
 
     pub(super) fn get(&self, key: &str, range: Option<Range<u64>>) -> Result<Option<Vec<u8>>> {
-        self.bucket().get(key, range).map_err(failed)
+        self.request(|bucket| bucket.get(key, range))
     }
 
     pub(super) fn put(&self, key: &str, bytes: Vec<u8>) -> Result<()> {
-        self.bucket().put(key, bytes).map_err(failed)
+        self.request(|bucket| bucket.put(key, bytes))
     }
 
     pub(super) fn create(&self, key: &str, bytes: Vec<u8>) -> Result<bool> {
-        self.bucket().create(key, bytes).map_err(failed)
+        self.request(|bucket| bucket.create(key, bytes))
     }
 
     pub(super) fn list(&self, directory: &str) -> Result<Vec<String>> {
-        self.bucket().list(directory).map_err(failed)
+        self.request(|bucket| bucket.list(directory))
     }
 
     pub(super) fn delete(&self, keys: &[String]) -> Result<()> {
-        if keys.is_empty() { Ok(()) } else { self.bucket().delete(keys).map_err(failed) }
+        if keys.is_empty() { Ok(()) } else { self.request(|bucket| bucket.delete(keys)) }
     }
 
     /// Waits a random while after a lost race, longer after each.
@@ -204,8 +211,9 @@ impl Link {
         };
         std::thread::scope(|scope| {
             for _ in 1..items.len().min(parallel * width) {
+                let patience = Patience::current();
                 // With fewer threads it only takes longer.
-                let _ = std::thread::Builder::new().spawn_scoped(scope, work);
+                let _ = std::thread::Builder::new().spawn_scoped(scope, || patience.during(work));
             }
             work();
         });

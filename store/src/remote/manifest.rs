@@ -69,14 +69,24 @@ impl State {
     }
 
     pub fn encode(&self, volume: VolumeId) -> Vec<u8> {
-        end(begin(FULL, volume, self.number, &self.digest), &self.as_changes())
+        self.encode_since(volume, &Self::default())
+    }
+
+    /// As [`Self::encode`], with only what differs from `earlier`.
+    pub fn encode_since(&self, volume: VolumeId, earlier: &Self) -> Vec<u8> {
+        end(begin(FULL, volume, self.number, &self.digest), &self.changes_since(earlier))
     }
 
     pub fn decode(volume: VolumeId, full: &[u8]) -> Result<Self> {
-        let (mut state, input) = (Self::default(), open(full, FULL, volume)?);
-        (state.number, state.digest) = (input.0, input.1);
-        state.apply_all(input.2)?;
-        Ok(state)
+        let mut state = Self::default();
+        state.overlay(volume, full).map(|()| state)
+    }
+
+    /// Becomes the state that [`Self::encode_since`] described.
+    pub fn overlay(&mut self, volume: VolumeId, bytes: &[u8]) -> Result<()> {
+        let input;
+        (self.number, self.digest, input) = open(bytes, FULL, volume)?;
+        self.apply_all(input)
     }
 
     fn apply_all(&mut self, mut input: Reader) -> Result<()> {

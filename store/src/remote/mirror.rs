@@ -4,7 +4,6 @@
 //! every node that it needs without reading a manifest.
 
 use std::collections::HashSet;
-use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -13,23 +12,22 @@ use parking_lot::{Mutex, RwLock};
 
 use super::Link;
 use super::pack::{Index, Pack};
+use super::saved::{Record, Whole};
 use super::session::Memory;
 use super::state::State;
 use super::status::Progress;
 use crate::address::Address;
-use crate::codec::{Reader, Writer, len32, seal, unseal};
+use crate::codec::len32;
 use crate::gc::ranges::{Live, subtract};
-use crate::host::publish;
 use crate::store::Shared;
 use crate::{Error, Result, VolumeId};
-
-const FILE_NAME: &str = "remote";
 
 pub(crate) struct Mirror {
     shared: Arc<Shared>,
     directory: PathBuf,
     volume: VolumeId,
     state: RwLock<Arc<State>>,
+    whole: Mutex<Option<Whole>>,
     /// Segments with a lower number keep nothing here that a live pack holds.
     pub(super) evicted_below: AtomicU32,
     /// Held for the whole of a session. Taken before any lock of the volume.
@@ -39,31 +37,18 @@ pub(crate) struct Mirror {
 
 impl Mirror {
     pub fn open(shared: &Arc<Shared>, directory: &Path, volume: VolumeId) -> Result<Self> {
-        let (mut state, mut memory, mut evicted_below) = (State::default(), Memory::default(), 0);
-        match shared.host.disk.open(&directory.join(FILE_NAME)) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-            file => {
-                let file = file?;
-                // A killed daemon may have left the name in the kernel's cache alone.
-                shared.host.disk.sync_dir(directory)?;
-                let mut sealed = vec![0; usize::try_from(file.size()?).unwrap_or(0)];
-                file.read_at(0, &mut sealed)?;
-                match unseal(&sealed) {
-                    Some(content) => {
-                        let mut input = Reader::new(content, "a volume's record of its remote");
-                        (memory.token, evicted_below) = (input.option(Reader::u64)?, input.u32()?);
-                        state = State::decode(volume, input.rest())?;
-                    }
-                    // The bucket has all that the file had, but for the token.
-                    None => memory.has_lost_token = true,
-                }
-            }
-        }
+        let (record, mut memory) =
+            (Record::load(&*shared.host.disk, directory, volume)?, Memory::default());
+        // The bucket has all that a damaged record had, but for the token.
+        memory.has_lost_token = record.is_none();
+        let Record { state, token, evicted_below } = record.unwrap_or_default();
+        memory.token = token;
         Ok(Self {
             shared: shared.clone(),
             directory: directory.into(),
             volume,
-            state: RwLock::new(Arc::new(state)),
+            state: RwLock::new(state),
+            whole: Mutex::new(None),
             evicted_below: AtomicU32::new(evicted_below),
             memory: Mutex::new(memory),
             progress: Progress::new(shared.host.clock.now()),
@@ -82,14 +67,13 @@ impl Mirror {
 
     /// Makes a state durable, with the token of a manifest that may follow it, and then current.
     pub(super) fn save(&self, state: &Arc<State>, token: Option<u64>) -> Result<()> {
-        let mut content = Vec::new();
-        content.option(token, Writer::u64).u32(self.evicted_below.load(Ordering::Relaxed));
-        content.raw(&state.encode(self.volume));
-        let (content, disk) = (seal(content), &*self.shared.host.disk);
+        let evicted_below = self.evicted_below.load(Ordering::Relaxed);
+        let record = Record { state: state.clone(), token, evicted_below };
+        let (disk, mut whole) = (&*self.shared.host.disk, self.whole.lock());
         // Publishing is the way out of a full disk.
-        self.shared.ballast.spend_on(|| {
-            publish(disk, &self.directory, FILE_NAME, |file| Ok(file.write_at(0, &content)?))
-        })?;
+        self.shared
+            .ballast
+            .spend_on(|| record.save(disk, &self.directory, self.volume, &mut whole))?;
         *self.state.write() = state.clone();
         Ok(())
     }

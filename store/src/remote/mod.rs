@@ -30,6 +30,7 @@ mod pack;
 mod publish;
 mod read_ahead;
 mod recency;
+mod saved;
 mod session;
 mod state;
 mod status;

@@ -2,20 +2,24 @@
 //!
 //! Packs are filled in the order of addresses, and a node is written after all that it points to.
 //! So any first few packs hold whole subtrees, and may be committed before the refs are.
+//!
+//! Nodes and data are checked on their way out. Damage stops the upload before the pack that has it.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+
+use parking_lot::Mutex;
 
 use super::HostId;
 use super::pack::{Pack, split};
 use super::session::Session;
 use super::state::{Change, Published, State};
 use crate::address::Address;
-use crate::gc::mark::mark;
+use crate::gc::mark::Marker;
 use crate::gc::ranges::total_bytes;
 use crate::refs::SCRATCH;
-use crate::{RefId, Result};
+use crate::{Error, Extent, RefId, Result, Volume};
 
 /// Every ref of the table at one instant; `None` for another host's.
 type Captured = BTreeMap<RefId, Option<Arc<Published>>>;
@@ -44,23 +48,48 @@ impl Session<'_> {
         let is_there = |&address: &Address, len| {
             Ok(volume.is_only_remote(address) || mirror.holds(&base, address, len)?)
         };
-        let mut missing = mark(&volume.nodes, &changed, &is_there)?;
+        let mut marker = Marker::new(&volume.nodes, &is_there);
+        marker.extents = Some(Vec::new());
+        marker.add(&changed)?;
+        let (mut missing, mut extents) = (marker.live, marker.extents.unwrap_or_default());
         mirror.subtract_held(&base, &mut missing)?;
+        extents.sort_unstable_by_key(Extent::footprint);
+        extents.dedup_by_key(|extent| extent.footprint());
+        // While damage stays, each try fails here, and uploads nothing in vain.
+        let damaged = Mutex::new(None);
+        let check = |extent: &Extent| {
+            check_local(volume, extent).inspect_err(|_| *damaged.lock() = Some(extent.clone()))
+        };
+        let suspect = self.memory.damaged.take().filter(|suspect| extents.contains(suspect));
+        suspect
+            .iter()
+            .try_for_each(check)
+            .inspect_err(|_| self.memory.damaged = suspect.clone())?;
 
         let (options, first) = (link.options(), link.first_pack_id());
-        let contents: Vec<_> = (0..).zip(split(&missing, options.pack_bytes)).collect();
+        // Each extent is checked with the first pack that has a part of it.
+        let mut unchecked = &extents[..];
+        let with_extents = |content: Vec<(Address, u32)>| {
+            let end = content.last().map(|(address, len)| address.plus(*len));
+            let count = unchecked.partition_point(|extent| Some(extent.footprint().0) < end);
+            (content, unchecked.split_off(..count).unwrap_or_default())
+        };
+        let contents = split(&missing, options.pack_bytes).into_iter().map(with_extents);
+        let contents: Vec<_> = (0..).zip(contents).collect();
         let _counted = mirror.progress.begin_upload(total_bytes(&missing));
         let mut rest = &contents[..];
         loop {
             let batch;
             (batch, rest) = rest.split_at(rest.len().min(options.batch_packs));
-            let packs = link.each(batch, 1, |(index, content)| {
+            let packs = link.each(batch, 1, |(index, (content, extents))| {
+                extents.iter().try_for_each(check)?;
                 let read = |address, out: &mut [u8]| volume.nodes.log.read_local(address, out);
                 let pack = link.upload(volume.id(), first.plus(*index), content, read)?;
                 let bytes = content.iter().map(|(_, len)| u64::from(*len)).sum();
                 mirror.progress.sent_bytes.fetch_add(bytes, Ordering::Relaxed);
                 Ok(pack)
-            })?;
+            });
+            let packs = packs.inspect_err(|_| self.memory.damaged = damaged.lock().take())?;
             let mut is_fit = true;
             self.commit(|state| {
                 let refs = ref_changes(state, host, &captured);
@@ -73,6 +102,16 @@ impl Session<'_> {
             }
         }
     }
+}
+
+fn check_local(volume: &Volume, extent: &Extent) -> Result<()> {
+    let (address, len) = extent.footprint();
+    let mut blocks = vec![0; len as usize];
+    let read = volume.nodes.log.read_local(address, &mut blocks);
+    read.and_then(|()| extent.check(&blocks)).map_err(|error| match error {
+        Error::Damaged(what) => Error::damaged(format!("{what}, so it cannot be published")),
+        other => other,
+    })
 }
 
 /// The changes that add packs after `state`.

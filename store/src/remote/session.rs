@@ -14,7 +14,7 @@ use super::bucket::marker_key;
 use super::chain::{ATTEMPTS, Chain, contended};
 use super::state::{Change, State};
 use super::{Link, Mirror};
-use crate::{Error, Result, Volume};
+use crate::{Error, Extent, Result, Snapshot, Volume, waiting};
 
 /// What lasts from one session to the next.
 #[derive(Default)]
@@ -32,6 +32,10 @@ pub(super) struct Memory {
     pub is_cut_off: bool,
     /// The number of the last round that succeeded.
     finished_round: u64,
+    /// That of the last round which the bucket failed, and why.
+    failed_round: (u64, String),
+    /// What kept the last upload from going on.
+    pub damaged: Option<Extent>,
 }
 
 pub(super) struct Session<'a> {
@@ -43,14 +47,16 @@ pub(super) struct Session<'a> {
 }
 
 impl Volume {
-    /// Returns once all earlier changes are in the bucket. Callers that overlap share one upload.
-    /// It must not be called with a lock of a ref.
+    /// Returns once all earlier changes are in the bucket. Callers that overlap share one upload,
+    /// and its failure. It must not be called with a lock of a ref.
     pub fn publish(self: &Arc<Self>) -> Result<()> {
+        waiting::check()?;
         let earlier = self.nodes.log.mirror.progress.rounds.load(Ordering::SeqCst);
         let mut session = Session::begin(self)?;
-        match session.memory.finished_round > earlier {
-            true => Ok(()),
-            false => session.reporting(Session::round),
+        match &session.memory.failed_round {
+            _ if session.memory.finished_round > earlier => Ok(()),
+            (number, why) if *number > earlier => Err(Error::Remote(why.clone())),
+            _ => session.reporting(Session::round),
         }
     }
 
@@ -70,7 +76,7 @@ impl<'a> Session<'a> {
     /// The volume may be closed already, so its refs are left as they are.
     pub fn for_deleting(volume: &'a Arc<Volume>) -> Result<Self> {
         let mirror = &volume.nodes.log.mirror;
-        let (link, memory) = (mirror.link()?, mirror.memory.lock());
+        let (link, memory) = (mirror.link()?, waiting::lock(&mirror.memory)?);
         Ok(Self { volume, mirror, link, memory, is_deleting: true })
     }
 
@@ -84,8 +90,15 @@ impl<'a> Session<'a> {
 
     /// Runs `work`, and keeps its failure for `status`.
     pub fn reporting(&mut self, work: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
-        let result = work(self);
-        self.mirror.progress.report(self.volume.name(), &result);
+        let (result, progress) = (work(self), &self.mirror.progress);
+        match &result {
+            Err(Error::Interrupted) => return result,
+            Err(Error::Remote(why)) => {
+                self.memory.failed_round = (progress.rounds.load(Ordering::SeqCst), why.clone());
+            }
+            _ => {}
+        }
+        progress.report(self.volume.name(), &result);
         result
     }
 
@@ -181,8 +194,26 @@ impl<'a> Session<'a> {
         }
         let followed = self.memory.followed.clone();
         if !self.is_deleting && followed.as_ref().is_none_or(|state| state.number != next.number) {
+            self.prepare_views(&next)?;
             self.follow(&followed.unwrap_or(known), &next, false)?;
             self.memory.followed = Some(next);
+        }
+        Ok(())
+    }
+
+    /// Following a ref compares its two trees under its locks, so their nodes are fetched first.
+    fn prepare_views(&self, next: &State) -> Result<()> {
+        for published in next.named_refs().filter(|published| published.host != self.link.host) {
+            let Ok(reference) = self.volume.get_by_id(published.info.id) else { continue };
+            let (tree, nodes) = (published.root.into(), self.volume.nodes.clone());
+            // This host acknowledges no gc of the tree while the session lasts.
+            let new = Snapshot { tree, nodes, pin: Arc::default() };
+            // After any other failure the comparison fails too, and does without.
+            if reference.snapshot().is_ok_and(|old| !old.is(&new))
+                && let Err(Error::Interrupted) = self.link.watcher.prepare(&reference, new)
+            {
+                return Err(Error::Interrupted);
+            }
         }
         Ok(())
     }

@@ -111,12 +111,19 @@ impl State {
         }
     }
 
-    /// The changes that build it from nothing.
-    pub fn as_changes(&self) -> Vec<Change> {
-        let members = self.members.iter().map(|(id, member)| Change::Member(*id, member.clone()));
-        let refs = self.refs.values().cloned().map(Change::Ref);
-        let packs = self.packs.values().cloned().map(Change::Pack);
-        [Change::Header(self.header)].into_iter().chain(members).chain(refs).chain(packs).collect()
+    /// The changes that make it of an earlier state.
+    pub fn changes_since(&self, earlier: &Self) -> Vec<Change> {
+        let mut changes = vec![Change::Header(self.header)];
+        for (id, member) in differences(&earlier.members, &self.members, Member::eq) {
+            changes.push(member.map_or(Change::Leave(id), |member| Change::Member(id, member)));
+        }
+        for (id, published) in differences(&earlier.refs, &self.refs, Arc::ptr_eq) {
+            changes.push(published.map_or(Change::Unref(id), Change::Ref));
+        }
+        for (id, pack) in differences(&earlier.packs, &self.packs, Arc::ptr_eq) {
+            changes.push(pack.map_or(Change::Unpack(id), Change::Pack));
+        }
+        changes
     }
 
     /// The changes by which a host joins, and is given the next range.
@@ -199,6 +206,18 @@ impl State {
             None => host.to_string(),
         }
     }
+}
+
+/// The keys whose values differ, with the new value if there is one.
+fn differences<'a, K: Copy + Ord, V: Clone>(
+    old: &'a BTreeMap<K, V>,
+    new: &'a BTreeMap<K, V>,
+    is_same: fn(&V, &V) -> bool,
+) -> impl Iterator<Item = (K, Option<V>)> + 'a {
+    let gone = old.keys().filter(|key| !new.contains_key(key)).map(|key| (*key, None));
+    let put =
+        new.iter().filter(move |(key, value)| !old.get(key).is_some_and(|old| is_same(old, value)));
+    gone.chain(put.map(|(key, value)| (*key, Some(value.clone()))))
 }
 
 /// What some packs take in the bucket.

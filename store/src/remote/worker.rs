@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::thread::{self, ThreadId};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 
@@ -11,7 +11,7 @@ use super::chain::Chain;
 use super::session::Session;
 use super::{Link, Remote};
 use crate::background::Signal;
-use crate::{Result, Store, Volume};
+use crate::{Result, Store, Volume, waiting};
 
 const PERIOD: Duration = Duration::from_secs(2);
 /// Listings cost a dozen times as much as reads, so most cycles make none.
@@ -111,18 +111,23 @@ fn tend(volume: &Arc<Volume>, has_news: bool) -> Result<()> {
 
 impl Link {
     /// For a writer on a full disk: empties the cache, and waits while publishing makes room.
-    pub(crate) fn make_room(&self) {
+    pub(crate) fn make_room(&self) -> Result<()> {
         self.cache.shrink_to(0);
         let cycles = &self.cycles;
         if cycles.thread.get() == Some(&thread::current().id()) {
-            return;
+            return Ok(());
         }
         // The cycle that is under way may have missed the last writes.
         for _ in 0..2 {
             let mut ended = cycles.ended.lock();
             let before = ended.0;
             cycles.wake.raise();
-            cycles.changed.wait_while_for(&mut ended, |now| *now == (before, true), ROOM_WAIT);
+            let deadline = Instant::now() + ROOM_WAIT;
+            while *ended == (before, true) && Instant::now() < deadline {
+                waiting::check()?;
+                cycles.changed.wait_for(&mut ended, waiting::POLL);
+            }
         }
+        Ok(())
     }
 }

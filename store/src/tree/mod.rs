@@ -18,7 +18,7 @@ pub(crate) use check::Checker;
 pub use check::Flaw;
 pub use cursor::Cursor;
 pub use diff::{Diff, Difference};
-pub(crate) use link::{Child, Place, StoredRoot};
+pub(crate) use link::{Child, NodeRef, Place, StoredRoot};
 pub(crate) use node::{BYTES_TAG, EXTENT_TAG, FOREIGN_TAG, Node, check_entry, data_size};
 pub use node::{Entry, MAX_KEY_BYTES, MAX_VALUE_BYTES};
 pub(crate) use nodes::{NodeCache, Nodes};

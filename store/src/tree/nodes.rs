@@ -14,7 +14,7 @@ use crate::address::Address;
 use crate::codec::{digest, len32};
 use crate::log::Log;
 use crate::metrics::CacheUse;
-use crate::{Error, Result, Tuning, Volume};
+use crate::{Error, Result, Tuning, Volume, waiting};
 
 #[derive(Clone)]
 struct ByMemory;
@@ -84,15 +84,21 @@ impl Nodes {
     pub(super) fn load(&self, child: &Child) -> Result<Arc<Node>> {
         match child.place() {
             Place::Memory(node) => Ok(node),
-            Place::Log(stored) => match self.cache.0.get(&stored.address) {
-                Some(node) => Ok(node),
-                None => {
-                    let node = self.read(stored)?;
-                    self.cache.0.insert(stored.address, node.clone());
-                    Ok(node)
-                }
-            },
+            Place::Log(stored) => self.load_stored(stored),
         }
+    }
+
+    pub fn load_stored(&self, stored: NodeRef) -> Result<Arc<Node>> {
+        if let Some(node) = self.cache.0.get(&stored.address) {
+            return Ok(node);
+        }
+        let node = self.read(stored).inspect_err(|error| {
+            if let (Error::WouldWait, Some(volume)) = (error, self.volume.get()) {
+                waiting::want(volume, stored);
+            }
+        })?;
+        self.cache.0.insert(stored.address, node.clone());
+        Ok(node)
     }
 
     /// Reads a node from the log itself, and leaves the cache as it is.

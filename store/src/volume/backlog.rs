@@ -3,10 +3,14 @@
 //! Background threads do it early. A writer that outruns them does it itself, which is all the
 //! back-pressure there is, and lets the store run with no threads at all.
 
+use std::sync::Weak;
 use std::sync::atomic::{AtomicU64, Ordering};
+
+use parking_lot::Mutex;
 
 use super::Volume;
 use crate::Result;
+use crate::tree::Tree;
 
 #[derive(Default)]
 pub(crate) struct Backlog {
@@ -17,6 +21,8 @@ pub(crate) struct Backlog {
     pub collected_at: AtomicU64,
     /// An upper estimate of the data that has lost a reference since the last gc.
     pub dropped_bytes: AtomicU64,
+    /// The trees that the last gc kept only for a snapshot's sake.
+    pub spared: Mutex<Vec<Weak<Tree>>>,
 }
 
 impl Backlog {
@@ -29,7 +35,8 @@ impl Backlog {
     }
 
     pub fn dropped_bytes(&self) -> u64 {
-        self.dropped_bytes.load(Ordering::Relaxed)
+        let has_let_go = self.spared.lock().iter().any(|tree| tree.strong_count() == 0);
+        self.dropped_bytes.load(Ordering::Relaxed) + u64::from(has_let_go)
     }
 }
 

@@ -6,8 +6,8 @@
 //! Every ref hangs on the catalog, so it is kept twice. If either copy is found damaged, the next
 //! flush writes both anew from the table.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::sync::{Arc, Weak};
 
 use super::Volume;
 use crate::address::{Address, Position};
@@ -33,8 +33,8 @@ pub(crate) struct Roots {
     pub catalogs: [Arc<Tree>; 2],
     /// Bytes from here on may be alive though no tree reaches them.
     pub floor: Position,
-    /// Some trees were alive only for a snapshot's sake.
-    pub has_pins: bool,
+    /// The trees that are alive only for a snapshot's sake.
+    pub pins: Vec<Weak<Tree>>,
 }
 
 /// The state at one position of the log, as far as the catalog lacks it.
@@ -176,13 +176,14 @@ impl Volume {
         let capture = self.capture(&mut table)?;
         let open_floors = table.rows().map(|row| Position(row.slot.floor.load(Ordering::SeqCst)));
         let floor = open_floors.fold(capture.replay.position(), Position::min);
-        let (trees, has_pins) = (table.live_trees(), table.pinned_trees().next().is_some());
+        let trees = table.live_trees();
+        let pins = table.pinned_trees().map(|tree| Arc::downgrade(&tree)).collect();
         drop(table);
 
         self.write_capture(&mut catalog, capture)?;
         let twin = catalog.anchor.newest().clone();
         self.write_anchor(&mut catalog, twin)?;
-        Ok(Roots { trees, catalogs: catalog.copies.clone().map(Arc::new), floor, has_pins })
+        Ok(Roots { trees, catalogs: catalog.copies.clone().map(Arc::new), floor, pins })
     }
 
     /// Writes again what is bad of the anchor and the catalog, and says what that was.

@@ -85,6 +85,11 @@ impl Volume {
         (self.nodes.log.writer, self.next_unique.fetch_add(1, Ordering::Relaxed))
     }
 
+    /// Fails if a failed write or sync has stopped the volume.
+    pub fn check_running(&self) -> Result<()> {
+        self.nodes.log.check()
+    }
+
     /// Makes every earlier change durable. Callers that overlap share one sync of the disk.
     pub fn sync(&self) -> Result<()> {
         self.nodes.log.sync()

@@ -23,6 +23,11 @@ use crate::{Error, Result};
 
 const LOG_DIRECTORY: &str = "log";
 
+fn open_segments(shared: &Shared, directory: &Path) -> Result<Segments> {
+    let (disk, open_files) = (shared.host.disk.clone(), shared.open_files.clone());
+    Segments::open(disk, open_files, directory.join(LOG_DIRECTORY))
+}
+
 impl Volume {
     pub(crate) fn create(
         shared: &Arc<Shared>,
@@ -33,7 +38,7 @@ impl Volume {
         let disk = &shared.host.disk;
         disk.create_dir(&directory.join(LOG_DIRECTORY))?;
         let first = SegmentId { number: 0, writer: shared.host.random.next() };
-        Segments::open(disk.clone(), directory.join(LOG_DIRECTORY))?.create(first, None, BLOCK)?;
+        open_segments(shared, directory)?.create(first, None, BLOCK)?;
         AnchorFile::create(&**disk, directory, first.at(BLOCK))?;
         let volume = Self::open(shared, directory, id, name, None)?;
         volume.create_first_refs()?;
@@ -51,7 +56,7 @@ impl Volume {
         let disk = &shared.host.disk;
         let anchor_file = AnchorFile::open(&**disk, directory)?;
         let anchor = anchor_file.newest().clone();
-        let segments = Segments::open(disk.clone(), directory.join(LOG_DIRECTORY))?;
+        let segments = open_segments(shared, directory)?;
         let (tail, scanned) = Tail::scan(&segments, anchor.replay);
         tolerate(&mut salvage, scanned)?;
         let writer = shared.host.random.next();

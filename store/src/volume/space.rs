@@ -6,7 +6,7 @@
 use std::sync::atomic::Ordering;
 
 use super::Volume;
-use crate::{Error, Result, Space};
+use crate::{Error, Result, Space, waiting};
 
 const QUOTA_PROPERTY: &str = "quota";
 
@@ -82,7 +82,10 @@ impl Volume {
 
     fn check_quota(&self) -> Result<()> {
         let Some(limit) = self.quota() else { return Ok(()) };
-        if self.stored_bytes() >= limit {
+        if self.stored_bytes() >= limit && (self.may_hold_garbage() || self.collecting.is_locked())
+        {
+            // A gc takes long, and may need the bucket.
+            waiting::check()?;
             self.collect_if(|| self.may_hold_garbage())?;
         }
         match self.stored_bytes() < limit {
@@ -117,6 +120,7 @@ impl Volume {
             Err(Error::NoSpace) => {}
             result => return result,
         }
+        waiting::check()?;
         for volume in self.shared.open_volumes() {
             if let Err(error) = volume.collect_if(|| volume.may_hold_garbage()) {
                 tracing::warn!(volume = volume.name(), %error, "gc could not make room");
@@ -124,7 +128,7 @@ impl Volume {
         }
         match (check(), self.shared.link.get()) {
             (Err(Error::NoSpace), Some(link)) => {
-                link.make_room();
+                link.make_room()?;
                 check()
             }
             (result, _) => result,
