@@ -78,7 +78,7 @@ impl Error {
             "read_only" | "not_permitted" => StatusCode::FORBIDDEN,
             "no_space" | "quota" => StatusCode::INSUFFICIENT_STORAGE,
             "bad_method" => StatusCode::METHOD_NOT_ALLOWED,
-            "stopped" | "remote" | "upstream" => StatusCode::SERVICE_UNAVAILABLE,
+            "stopped" | "remote" | "upstream" | "overloaded" => StatusCode::SERVICE_UNAVAILABLE,
             "io" | "damaged" | "internal" => StatusCode::INTERNAL_SERVER_ERROR,
             "name_in_use" | "exists" | "busy" | "conflict" | "refused" => StatusCode::CONFLICT,
             code if code.starts_with("no_") || ["not_found", "gone"].contains(&code) => {

@@ -2,6 +2,7 @@
 //!
 //! The servers only translate: what a key or a block means in a tree is decided in `ramet_fs`.
 
+pub mod door;
 mod error;
 mod keys;
 pub mod nbd;

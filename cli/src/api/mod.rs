@@ -31,6 +31,10 @@ use axum::{Json, Router};
 use futures::TryStreamExt;
 use http::StatusCode;
 use http::header::CONTENT_TYPE;
+use hyper::body::Incoming;
+use hyper::service::Service;
+use hyper_util::service::TowerToHyperService;
+use ramet_gateway::door::{Answer, Crowded};
 use ramet_store::metrics::{API_FAILURES, Latency};
 use serde::de::DeserializeOwned;
 use tokio_util::io::{StreamReader, SyncIoBridge};
@@ -109,6 +113,25 @@ pub fn document() -> utoipa::openapi::OpenApi {
 
 pub fn router(daemon: Arc<Daemon>) -> Router {
     Router::from(routes()).layer(axum::middleware::from_fn(around)).with_state(daemon)
+}
+
+/// A router, behind a listener.
+pub struct Routed(pub Router);
+
+impl Answer for Routed {
+    type Body = Body;
+
+    async fn answer(&self, request: Request<Incoming>) -> Response {
+        // The last connections are kept for the two requests that must always be answered.
+        let is_urgent = ["/v1/status", "/v1/stop"].contains(&request.uri().path());
+        if request.extensions().get::<Crowded>().is_some() && !is_urgent {
+            return Error::new("overloaded", "the daemon has too many requests under way")
+                .hint("try again when some have ended; `ulimit -Hn` at its start sets the bound")
+                .into_response();
+        }
+        let Ok(response) = TowerToHyperService::new(self.0.clone()).call(request).await;
+        response
+    }
 }
 
 /// Times and logs each request, and gives the framework's own refusals the shape of every other failure.

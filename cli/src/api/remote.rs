@@ -107,7 +107,7 @@ impl RemoteView {
     pub fn of(daemon: &Daemon) -> Option<Self> {
         let store = daemon.workspaces.store();
         let (saved, remote) = (daemon.settings.get().remote?, store.remote()?);
-        let volumes = store.volumes().into_iter().filter_map(|(id, _)| store.volume_by_id(id).ok());
+        let volumes = store.volumes().into_iter().filter_map(|(_, name)| store.volume(&name).ok());
         Some(Self {
             endpoint: saved.access.endpoint().map(String::from),
             url: saved.access.url,

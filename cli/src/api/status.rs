@@ -1,9 +1,13 @@
 //! The daemon itself: its state, its end, and the description of its API.
 
+use std::collections::HashMap;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use axum::Json;
 use axum::extract::State;
+use ramet_store::Volume;
+use ramet_store::waiting::without_waiting;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use utoipa_axum::routes;
@@ -12,7 +16,7 @@ use super::machines::HypervisorView;
 use super::{Reply, Routes, Shared};
 use crate::daemon::Daemon;
 use crate::daemon::mounts::MountView;
-use crate::error::{Error, Result};
+use crate::error::{Doing, Error, Result};
 use crate::units;
 
 pub fn routes() -> Routes {
@@ -24,7 +28,7 @@ pub fn routes() -> Routes {
 }
 
 /// All that the listener for scrapers offers.
-pub fn metrics_router() -> axum::Router<std::sync::Arc<Daemon>> {
+pub fn metrics_router() -> axum::Router<Arc<Daemon>> {
     axum::Router::new().route("/metrics", axum::routing::get(get_metrics))
 }
 
@@ -51,25 +55,35 @@ pub struct Status {
     pub nbd: PathBuf,
     pub machines: HypervisorView,
     pub remote: Option<super::remote::RemoteView>,
+    /// The volumes that take no more writes, and why.
+    #[serde(default)]
+    pub problems: Vec<Error>,
 }
 
 impl Status {
     pub fn of(daemon: &Daemon) -> Result<Self> {
         let store = daemon.workspaces.store();
+        let listed: HashMap<_, _> = store.volumes().into_iter().collect();
+        let is_listed = |volume: &&Arc<Volume>| listed.contains_key(&volume.id());
+        let problem = |volume: &Arc<Volume>| {
+            volume.check_running().doing(format_args!("write to {}", volume.name())).err()
+        };
         Ok(Self {
             version: env!("CARGO_PKG_VERSION").to_owned(),
             pid: std::process::id(),
             started: units::rfc3339(daemon.started),
             store: daemon.dir.path().to_owned(),
             socket: daemon.dir.socket(),
-            volumes: store.volumes().len() as u64,
+            volumes: listed.len() as u64,
             free_bytes: store.space()?.free,
             mounts: daemon.mounts.list(),
             metrics: daemon.metrics_url.get().cloned(),
             s3: daemon.s3.view.clone(),
             nbd: daemon.nbd.socket().to_owned(),
             machines: HypervisorView::of(daemon.machines.hypervisors()),
-            remote: super::remote::RemoteView::of(daemon),
+            // A volume that needs the bucket to open is left out until something else opens it.
+            remote: without_waiting(|| super::remote::RemoteView::of(daemon)),
+            problems: store.open_volumes().iter().filter(is_listed).filter_map(problem).collect(),
         })
     }
 }

@@ -2,6 +2,7 @@
 
 mod access;
 mod exact;
+mod patience;
 mod profile;
 mod upstream;
 
@@ -12,18 +13,27 @@ use std::sync::{Arc, OnceLock};
 use futures::{StreamExt, TryStreamExt};
 use object_store::path::Path;
 use object_store::{GetOptions, ObjectStore, ObjectStoreExt, PutMode};
+use ramet_store::descriptor_share;
 use ramet_store::remote::Bucket;
 use tokio::runtime::Runtime;
+use tokio::sync::Semaphore;
 
 pub use self::access::{Access, AccessFlags};
+use self::patience::Patience;
+pub use self::patience::begin_to_stop;
 pub use self::upstream::Shown;
 use crate::error::Result;
+
+const MAX_REQUESTS: usize = 512;
 
 /// The objects under one prefix of one bucket.
 pub struct Objects {
     /// Why it could not be opened, if so. Every request then fails with that.
     store: Result<Arc<dyn ObjectStore>>,
     secrets: Vec<String>,
+    /// Each request in flight takes a descriptor.
+    turns: Arc<Semaphore>,
+    patience: Patience,
 }
 
 /// Apart from the daemon's own runtime, so that any thread may wait for a request.
@@ -57,7 +67,13 @@ impl Objects {
         // It fails if that is done already.
         #[expect(deprecated, reason = "ring is the one provider of the whole tree")]
         let _ = tokio_rustls::rustls::crypto::ring::default_provider().install_default();
-        Self { store: access.build(), secrets: access.secrets() }
+        let turns = Arc::new(Semaphore::new(descriptor_share(8, MAX_REQUESTS)));
+        Self {
+            store: access.build(),
+            secrets: access.secrets(),
+            turns,
+            patience: Patience::default(),
+        }
     }
 
     fn scrub(&self, message: &str) -> String {
@@ -75,8 +91,12 @@ impl Objects {
         let store =
             self.store.clone().map_err(|error| io::Error::other(self.scrub(&error.message)))?;
         let (request, (sender, receiver)) = (request(store), std::sync::mpsc::sync_channel(1));
-        runtime()?.spawn(async move { sender.send(request.await).is_ok() });
-        receiver.recv().map_err(io::Error::other)?.map_err(|error| {
+        let turns = self.turns.clone();
+        let task = runtime()?.spawn(async move {
+            let _turn = turns.acquire().await;
+            sender.send(request.await).is_ok()
+        });
+        self.patience.wait(&receiver).inspect_err(|_| task.abort())?.map_err(|error| {
             // The library's message leaves out the root cause, such as a refused connection.
             let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |cause| {
                 cause.source()

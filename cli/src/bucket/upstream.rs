@@ -13,7 +13,7 @@ use object_store::{
 };
 use ramet_fs::upstream::{ForeignObject, Listed, Upstream};
 use ramet_fs::{Ino, Timestamp, Tree};
-use ramet_store::{Error as StoreError, Result};
+use ramet_store::{Error as StoreError, Result, waiting};
 
 use super::access::{Provider, parse};
 use super::exact::{self, Extra};
@@ -104,8 +104,9 @@ impl Shown {
     where
         F: Future<Output = object_store::Result<T>> + Send + 'static,
     {
+        waiting::check()?;
         let result = self.objects.call(|store| exact::with(extra, request(store)));
-        result.map_err(|error| StoreError::Upstream(error.to_string()))
+        result.or_else(|error| waiting::check().and(Err(StoreError::Upstream(error.to_string()))))
     }
 
     fn find(&self, key: &str) -> Result<Option<Found>> {

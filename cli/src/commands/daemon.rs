@@ -81,6 +81,10 @@ fn print_status(context: &Context, status: &status::Status) -> Result<()> {
             status_line(out, "mount", &super::mounts::describe(mount))?;
         }
         status_line(out, "s3", &status.s3.to_string())?;
+        for problem in &status.problems {
+            let hint = problem.hint.as_deref().unwrap_or_default();
+            status_line(out, "problem", &format!("{problem}; {hint}"))?;
+        }
         status.remote.iter().try_for_each(|remote| super::remote::describe(out, remote))
     })
 }

@@ -6,6 +6,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
+use ramet_gateway::door::Door;
 use ramet_store::Volume;
 use ramet_store::metrics::{self, BOUNDS_MICROS, Latency};
 use ramet_store::remote::{Publication, Remote};
@@ -13,7 +14,11 @@ use tokio::net::TcpListener;
 
 use super::Daemon;
 use super::s3::parse_address;
+use crate::api::Routed;
 use crate::error::{Doing, Result};
+
+const SCRAPERS: Door =
+    Door { connections: 16, patience: Duration::from_secs(30), half_close: false, tls: None };
 
 /// The metrics flags of `serve`.
 #[derive(clap::Args)]
@@ -36,7 +41,8 @@ pub async fn listen(daemon: &Arc<Daemon>, options: &Options) -> Result<()> {
             Ok(listener) => {
                 *address = listener.local_addr()?;
                 let router = crate::api::status::metrics_router().with_state(Arc::clone(daemon));
-                tokio::spawn(axum::serve(listener, router).into_future());
+                let stop = daemon.stopped.clone().cancelled_owned();
+                tokio::spawn(SCRAPERS.serve(listener, Routed(router), stop));
                 let _ = daemon.metrics_url.set(format!("http://{address}/metrics"));
             }
             Err(error) if options.metrics.is_some() => return Err(error.hint("choose a free port")),

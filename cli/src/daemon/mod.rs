@@ -127,6 +127,7 @@ impl Daemon {
 
     async fn close(self: &Arc<Self>) -> Result<()> {
         tracing::info!("stopping");
+        crate::bucket::begin_to_stop();
         // From here on, a new command waits for the store's lock and starts the next daemon.
         let _ = std::fs::remove_file(self.dir.socket());
         self.s3.stop().await;

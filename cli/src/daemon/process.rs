@@ -6,6 +6,8 @@ use std::os::unix::fs::PermissionsExt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use ramet_gateway::door::Door;
+use ramet_store::descriptor_share;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::{UnixListener, UnixSocket};
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -18,6 +20,13 @@ use crate::store_dir::StoreDir;
 
 /// How long the last responses may take to leave, once the store is closed.
 const FAREWELL: Duration = Duration::from_secs(2);
+
+const MAX_CONNECTIONS: usize = 8192;
+/// Its clients are the daemon's own user, whose idle connections go only when there are too many.
+const PATIENCE: Duration = Duration::from_secs(7 * 24 * 3600);
+/// More than all listeners have connections, so that no request waits for the thread of another.
+/// They are started as they are needed.
+const MAX_THREADS: usize = 4 * MAX_CONNECTIONS;
 
 /// Runs the daemon until it is told to stop. `ready` is called once it answers requests.
 pub fn run(
@@ -32,6 +41,7 @@ pub fn run(
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .enable_all()
         .thread_name("ramet-net")
+        .max_blocking_threads(MAX_THREADS)
         .build()?;
     let outcome = runtime.block_on(async {
         let mut signals = Signals::listen()?;
@@ -60,9 +70,11 @@ async fn serve(
     }
     // The directory that the daemon was started in stays free to unmount.
     std::env::set_current_dir("/")?;
-    let server = axum::serve(listener, api::router(Arc::clone(daemon)))
-        .with_graceful_shutdown(daemon.stopped.clone().cancelled_owned());
-    let server = tokio::spawn(server.into_future());
+    let connections = descriptor_share(8, MAX_CONNECTIONS);
+    let door = Door { connections, patience: PATIENCE, half_close: false, tls: None };
+    let routed = api::Routed(api::router(Arc::clone(daemon)));
+    let server =
+        tokio::spawn(door.serve(listener, routed, daemon.stopped.clone().cancelled_owned()));
     tracing::info!(store = %daemon.dir.path().display(), version = env!("CARGO_PKG_VERSION"), "ready");
     ready(daemon)?;
 

@@ -90,8 +90,8 @@ impl Shared {
 
     fn admit(self: &Arc<Self>, id: u64, socket: Arc<UnixStream>) -> io::Result<()> {
         let mut connections = self.connections.lock();
-        if connections.len() >= CONNECTIONS_MAX {
-            return Err(io::Error::other(format!("{CONNECTIONS_MAX} are connected")));
+        if connections.len() >= ramet_store::descriptor_share(16, CONNECTIONS_MAX) {
+            return Err(io::Error::other(format!("{} are connected", connections.len())));
         }
         let (shared, served) = (self.clone(), socket.clone());
         thread::Builder::new().name("nbd".into()).spawn(move || {

@@ -64,6 +64,7 @@ fn translate_files(error: &ramet_fs::Error) -> S3Error {
         }
         Store(Store::Limit { .. }) | Invalid(_) => Code::InvalidRequest,
         TooLarge => Code::EntityTooLarge,
+        Store(Store::OutOfDescriptors) => Code::SlowDown,
         // A rollback takes away what a request in flight had staged.
         Store(Store::Refused { .. }) | Busy(_) | Stale | NotFound => Code::OperationAborted,
         _ => {

@@ -18,6 +18,7 @@ use super::config::{Config, Domain};
 use super::intake::{Intake, MAX_DOCUMENT_BYTES};
 use super::operations::Operations;
 use super::{guard, xml};
+use crate::door::Answer;
 use crate::keys::random;
 use crate::{Keys, Result};
 
@@ -43,8 +44,12 @@ impl Front {
         let next_request = AtomicU64::new(u64::from_le_bytes(random()?));
         Ok(Self { service: builder.build(), patience: config.patience, next_request })
     }
+}
 
-    pub async fn answer(&self, request: Request<Incoming>) -> Response<Body> {
+impl Answer for Front {
+    type Body = Body;
+
+    async fn answer(&self, request: Request<Incoming>) -> Response<Body> {
         let id = format!("{:016X}", self.next_request.fetch_add(1, Ordering::Relaxed));
         let (mut head, body) = request.into_parts();
         let (method, uri) = (head.method.clone(), head.uri.clone());

@@ -1,33 +1,23 @@
-//! The listener and its connections.
-//!
-//! - Connections are bounded in number, and each wait on a client has a deadline.
-//! - Stopping lets requests in flight finish for a few seconds, and then cuts them.
+//! The S3 listener.
 
-use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use hyper::server::conn::http1;
-use hyper::service::service_fn;
-use hyper_util::rt::{TokioIo, TokioTimer};
 use ramet_fs::Workspaces;
 use ramet_fs::bucket::Uploads;
-use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
-use tokio::net::{TcpListener, TcpSocket, TcpStream};
-use tokio::sync::watch;
-use tokio::task::{JoinHandle, JoinSet};
-use tokio::time::{sleep, timeout};
-use tokio_rustls::TlsAcceptor;
+use ramet_store::descriptor_share;
+use tokio::net::{TcpListener, TcpSocket};
+use tokio::sync::oneshot;
+use tokio::task::JoinHandle;
+use tokio::time::sleep;
 
 use super::Config;
 use super::front::Front;
+use crate::door::Door;
 use crate::{Error, Keys, Result};
 
 const MAX_CONNECTIONS: usize = 2048;
-/// Bounds a request's headers, and what a connection buffers each way.
-const BUFFER_BYTES: usize = 128 << 10;
-const GRACE: Duration = Duration::from_secs(3);
 const EXPIRY_PERIOD: Duration = Duration::from_secs(600);
 
 /// A running S3 gateway. Dropping it stops it too, without waiting.
@@ -35,7 +25,7 @@ pub struct Server {
     address: SocketAddr,
     url: String,
     warning: Option<String>,
-    stop: watch::Sender<()>,
+    stop: oneshot::Sender<()>,
     task: JoinHandle<()>,
 }
 
@@ -52,11 +42,13 @@ impl Server {
             listen(config.address).map_err(|error| Error::Listen(config.address, error))?;
         let url = config.url(address)?;
         let warning = config.warning().inspect(|warning| tracing::warn!("{warning}"));
-        let (stop, stopping) = watch::channel(());
-        let door = Arc::new(Door { front, tls, patience: config.patience, stopping });
+        let (stop, stopping) = oneshot::channel();
+        let connections = descriptor_share(4, MAX_CONNECTIONS);
+        // A client that cuts its body short still gets its error, and no request is dropped half done.
+        let door = Door { connections, patience: config.patience, half_close: true, tls };
         let task = tokio::spawn(async move {
             tokio::select! {
-                () = door.accept(listener) => {}
+                () = door.serve(listener, front, stopping) => {}
                 () = expire_uploads(workspaces, config.upload_lifetime) => {}
             }
         });
@@ -111,81 +103,5 @@ async fn expire_uploads(workspaces: Arc<Workspaces>, lifetime: Duration) {
                 _ => {}
             }
         }
-    }
-}
-
-struct Door {
-    front: Front,
-    tls: Option<TlsAcceptor>,
-    patience: Duration,
-    /// Closes when the server is to stop.
-    stopping: watch::Receiver<()>,
-}
-
-impl Door {
-    async fn stopped(&self) {
-        let _ = self.stopping.clone().changed().await;
-    }
-
-    async fn accept(self: Arc<Self>, listener: TcpListener) {
-        let mut connections = JoinSet::new();
-        loop {
-            tokio::select! {
-                accepted = listener.accept(), if connections.len() < MAX_CONNECTIONS => match accepted {
-                    Ok((stream, _)) => drop(connections.spawn(self.clone().greet(stream))),
-                    Err(error) => {
-                        tracing::warn!(%error, "cannot accept an S3 connection");
-                        sleep(Duration::from_millis(100)).await;
-                    }
-                },
-                Some(_) = connections.join_next() => {}
-                () = self.stopped() => break,
-            }
-        }
-        drop(listener);
-        let _ = timeout(GRACE, async { while connections.join_next().await.is_some() {} }).await;
-        connections.shutdown().await;
-    }
-
-    async fn greet(self: Arc<Self>, stream: TcpStream) {
-        // The kernel drops a peer that takes none of a response for this long, which unpins what it was reading.
-        let stall_ms = u32::try_from((self.patience * 10).as_millis()).unwrap_or(u32::MAX);
-        let _ = rustix::net::sockopt::set_tcp_user_timeout(&stream, stall_ms);
-        let _ = stream.set_nodelay(true);
-        match &self.tls {
-            None => self.serve(stream).await,
-            Some(tls) => match timeout(self.patience, tls.accept(stream)).await {
-                Ok(Ok(stream)) => self.serve(stream).await,
-                _ => tracing::debug!("a TLS handshake failed"),
-            },
-        }
-    }
-
-    async fn serve(&self, mut stream: impl AsyncRead + AsyncWrite + Unpin) {
-        let service =
-            service_fn(|request| async { Ok::<_, Infallible>(self.front.answer(request).await) });
-        let mut connection = http1::Builder::new()
-            .timer(TokioTimer::new())
-            .header_read_timeout(self.patience)
-            .max_buf_size(BUFFER_BYTES)
-            .max_headers(256)
-            // A client that cuts its body short still gets its error, and no request is dropped half done.
-            .half_close(true)
-            .serve_connection(TokioIo::new(&mut stream), service);
-        tokio::select! {
-            _ = &mut connection => {}
-            () = self.stopped() => {
-                std::pin::Pin::new(&mut connection).graceful_shutdown();
-                let _ = connection.await;
-                return;
-            }
-        }
-        drop(connection);
-        // Closing with unread input resets the connection, and the client would never see why it was refused.
-        let linger = async {
-            stream.shutdown().await?;
-            tokio::io::copy(&mut stream, &mut tokio::io::sink()).await
-        };
-        let _ = timeout(GRACE, linger).await;
     }
 }
