@@ -73,6 +73,11 @@ impl Error {
         matches!(self, Self::Store(StoreError::UpstreamChanged(_)))
     }
 
+    /// Whether the call can be made again by a thread that may wait: see [`ramet_store::waiting`].
+    pub fn would_wait(&self) -> bool {
+        matches!(self, Self::Store(StoreError::WouldWait))
+    }
+
     /// What a system call would return.
     pub fn errno(&self) -> i32 {
         self.errno_and_code().0
@@ -113,6 +118,8 @@ fn store_errno(error: &StoreError) -> i32 {
         StoreError::NoSpace => libc::ENOSPC,
         StoreError::Quota { .. } => libc::EDQUOT,
         StoreError::Limit { .. } => libc::EFBIG,
+        StoreError::OutOfDescriptors => libc::ENFILE,
+        StoreError::Interrupted => libc::EINTR,
         _ => libc::EIO,
     }
 }

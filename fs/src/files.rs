@@ -1,7 +1,7 @@
 //! The files of one ref.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use parking_lot::Mutex;
 use ramet_store::{Intent, MAX_EXTENT_BYTES, Ref, RefLock, Volume};
@@ -30,6 +30,8 @@ struct Shared {
     reference: Ref,
     /// Taken after the ref's writer lock, never before.
     holds: Mutex<Holds>,
+    /// It may have orphans that were left because freeing them would have waited for a bucket.
+    owes_sweep: AtomicBool,
 }
 
 /// A handle on the files of one branch or checkpoint.
@@ -43,7 +45,11 @@ impl Files {
     /// Only one may be made for a ref that anyone else can reach; its clones share its holds.
     pub(crate) fn new(reference: Ref) -> Self {
         Self {
-            shared: Arc::new(Shared { reference, holds: Mutex::default() }),
+            shared: Arc::new(Shared {
+                reference,
+                holds: Mutex::default(),
+                owes_sweep: AtomicBool::new(false),
+            }),
             actor: Actor::ANYONE,
         }
     }
@@ -114,7 +120,7 @@ impl Files {
 
     /// Makes all changes so far durable.
     pub fn sync(&self) -> Result<()> {
-        Ok(self.volume().sync_as_asked()?)
+        Ok(self.reference().sync_as_asked()?)
     }
 
     /// Waits, with a deadline, until every view shows all changes so far.
@@ -145,6 +151,9 @@ impl Files {
 
     /// As [`Self::sweep`], but not beside a machine: its saved memory may hold orphans open.
     pub(crate) fn sweep_unless_machine(&self) {
+        if !self.is_writable() {
+            return;
+        }
         let has_machine = self.tree().and_then(|tree| Ok(!tree.is_empty(Ino::MACHINE)?));
         self.log_leak(
             has_machine.and_then(|has_machine| if has_machine { Ok(()) } else { self.sweep() }),
@@ -157,6 +166,27 @@ impl Files {
         self.log_leak(
             is_orphan.and_then(|is_orphan| if is_orphan { self.reap(&[ino]) } else { Ok(()) }),
         );
+    }
+
+    /// As [`Self::release`], but fails if another thread should free the orphan, since that has to wait.
+    pub(crate) fn release_unless_waiting(&self, ino: Ino) -> Result<()> {
+        if !self.is_writable() {
+            return Ok(());
+        }
+        match self.tree().and_then(|tree| tree.is_orphan(ino)) {
+            Ok(true) => match self.reap(&[ino]) {
+                Err(error) if error.would_wait() => return Err(error),
+                reaped => self.log_leak(reaped),
+            },
+            // Few files are orphans, so it is not worth a thread to find out.
+            other => self.log_leak(other.map(drop)),
+        }
+        Ok(())
+    }
+
+    /// Whether a sweep was put off since the last call.
+    pub(crate) fn take_owed_sweep(&self) -> bool {
+        self.shared.owes_sweep.swap(false, Ordering::Relaxed)
     }
 
     fn reap(&self, orphans: &[Ino]) -> Result<()> {
@@ -173,6 +203,9 @@ impl Files {
     fn log_leak(&self, result: Result<()>) {
         match result {
             Ok(()) | Err(Error::Store(ramet_store::Error::Gone)) => {}
+            Err(error) if error.would_wait() => {
+                self.shared.owes_sweep.store(true, Ordering::Relaxed)
+            }
             Err(error) => {
                 tracing::warn!(branch = self.reference().label(), %error, "cannot free unlinked files yet")
             }

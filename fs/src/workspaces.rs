@@ -15,6 +15,7 @@ use ramet_store::{
     Store, Volume, VolumeId,
 };
 
+use self::remote::{confirm_deleted, confirm_made};
 use crate::upstream::Upstreams;
 use crate::view::View;
 use crate::{Edit, Error, Files, Result};
@@ -127,7 +128,7 @@ impl Workspaces {
             Files::new(reference)
         };
         let files = self.files.lock().entry(key).or_insert_with(first_use).clone();
-        if is_first_use {
+        if is_first_use || files.take_owed_sweep() {
             // These were held before a crash, or in the branch that this one was forked from.
             files.sweep_unless_machine();
         }
@@ -147,14 +148,16 @@ impl Workspaces {
     pub fn checkpoint(&self, branch: &Files, new: &NewCheckpoint) -> Result<RefInfo> {
         let made = branch.reference().checkpoint(new);
         self.announce(Some(branch.volume().id()), &[]);
-        Ok(made.and_then(|made| branch.volume().sync_as_asked().map(|()| made))?)
+        let made = made?;
+        confirm_made(branch.volume(), std::slice::from_ref(&made)).map(|()| made)
     }
 
     /// Forks a ref into new branches, all or none.
     pub fn branch(&self, from: &Files, new: &NewBranches) -> Result<Vec<RefInfo>> {
         let made = from.reference().fork(new);
         self.announce(Some(from.volume().id()), &[]);
-        Ok(made.and_then(|made| from.volume().sync_as_asked().map(|()| made))?)
+        let made = made?;
+        confirm_made(from.volume(), &made).map(|()| made)
     }
 
     /// Gives a branch the tree of a checkpoint: the one named, else the one that it last made by
@@ -170,7 +173,7 @@ impl Workspaces {
         let ids =
             names.iter().map(|name| Ok(volume.get(name)?.id())).collect::<Result<Vec<_>>>()?;
         self.delete_ids(volume, &ids)?;
-        Ok(volume.sync_as_asked()?)
+        confirm_deleted(volume, &ids)
     }
 
     /// Deletes a branch, or for `main` its volume, if `check` passes. Nobody writes in between.
@@ -193,7 +196,7 @@ impl Workspaces {
         let deleted = volume.delete_refs(&[reference.id()]).map_err(Error::from)?;
         drop(lock);
         self.forget(volume, &deleted);
-        Ok(volume.sync_as_asked().map_err(Error::from)?)
+        Ok(confirm_deleted(volume, &[reference.id()])?)
     }
 
     fn delete_ids(&self, volume: &Volume, ids: &[RefId]) -> Result<()> {

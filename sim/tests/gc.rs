@@ -114,3 +114,21 @@ fn the_padding_of_many_small_syncs_does_not_use_up_a_quota() {
     let append = |line: u64| main.write(ino, line * 10, b"ten bytes\n").and_then(|()| main.sync());
     (0..500).try_for_each(append).unwrap();
 }
+
+#[test]
+fn at_the_quota_a_refused_write_runs_gc_only_if_something_may_have_died() {
+    let (machine, _workspaces, main) = start();
+    put(&main, "read", 1);
+    let reader = main.tree().unwrap();
+    unlink(&main, "read");
+    main.volume().set_quota(Some(FILE_BYTES as u64)).unwrap();
+    let write = || main.edit(|edit| edit.create(Ino::ROOT, b"new", NewInode::file(0o644)));
+    assert_eq!(write().unwrap_err().code(), "quota");
+    // A gc would sync.
+    machine.disk.schedule(Fault::Sync, 0);
+    (0..10).for_each(|_| assert_eq!(write().unwrap_err().code(), "quota"));
+    assert!(machine.disk.struck().is_empty());
+    machine.disk.withdraw_faults();
+    drop(reader);
+    write().unwrap();
+}

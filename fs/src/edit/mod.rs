@@ -100,15 +100,18 @@ impl<'a> Edit<'a> {
     }
 
     pub(crate) fn commit(mut self) -> Result<()> {
-        // While this is locked no view can come to hold an inode, or miss one of the changes.
-        let holds = self.files.holds().lock();
+        // These reads may wait for a bucket, so they come before the lock.
+        let mut nameless = Vec::new();
         for ino in std::mem::take(&mut self.nameless) {
             let tree = self.tree();
-            if tree.find_inode(ino)?.is_none_or(|inode| inode.links > 0) {
-                continue;
+            if tree.find_inode(ino)?.is_some_and(|inode| inode.links == 0) {
+                nameless.push((ino, tree.is_orphan(ino)?));
             }
-            let (was_orphan, is_held) = (tree.is_orphan(ino)?, holds.is_held(ino));
-            drop(tree);
+        }
+        // While this is locked no view can come to hold an inode, or miss one of the changes.
+        let holds = self.files.holds().lock();
+        for (ino, was_orphan) in nameless {
+            let is_held = holds.is_held(ino);
             match (was_orphan, is_held) {
                 (false, true) => self.transaction.put(&Key::orphan(ino), &[])?,
                 (true, false) => self.transaction.delete(&Key::orphan(ino))?,

@@ -83,7 +83,9 @@ impl Edit<'_> {
         let (parent, None) = self.place(directory, name)? else { return Err(Error::Exists) };
         let mut inode = Inode { size, links: 1, ..self.new_inode(&new.inside(&parent)) };
         if inode.is_directory() {
-            self.check_depth(directory, None)?;
+            if self.tree().ancestors(directory)?.len() >= MAX_DEPTH {
+                return Err(Error::NameTooLong);
+            }
             inode.links = 2;
         }
         let ino = Ino::next(self.files.volume());
@@ -192,7 +194,7 @@ impl Edit<'_> {
         let swapped = target.as_ref().filter(|_| how == Rename::Exchange);
         for (moved, into) in [(Some(&source), to), (swapped, from)] {
             if let Some(moved) = moved.filter(|moved| moved.kind == Kind::Directory && from != to) {
-                self.check_depth(into, Some(moved.ino))?;
+                self.check_move(moved.ino, into)?;
             }
         }
         match swapped {
@@ -216,15 +218,29 @@ impl Edit<'_> {
         self.update_inode(moved.ino, &mut self.tree().inode(moved.ino)?)
     }
 
-    /// Refuses a directory inside `parent` that would be too deep, or inside itself.
-    fn check_depth(&self, parent: Ino, moved: Option<Ino>) -> Result<()> {
-        let ancestors = self.tree().ancestors(parent)?;
-        if moved.is_some_and(|moved| {
-            moved == parent || ancestors.iter().any(|(above, _)| *above == moved)
-        }) {
+    /// Refuses to move a directory into itself, or to where any directory in it would be too deep.
+    fn check_move(&self, moved: Ino, parent: Ino) -> Result<()> {
+        let tree = self.tree();
+        let ancestors = tree.ancestors(parent)?;
+        if moved == parent || ancestors.iter().any(|(above, _)| *above == moved) {
             return Err(Error::Invalid("a directory cannot move into itself"));
         }
-        if ancestors.len() < MAX_DEPTH { Ok(()) } else { Err(Error::NameTooLong) }
+        let depth = ancestors.len() + 1;
+        let mut pending =
+            Vec::from_iter((depth > tree.ancestors(moved)?.len()).then_some((moved, depth)));
+        while let Some((directory, depth)) = pending.pop() {
+            if depth > MAX_DEPTH {
+                return Err(Error::NameTooLong);
+            }
+            // Its links count the directories in it, so one that has only files is not listed.
+            let count = tree.inode(directory)?.links.saturating_sub(2) as usize;
+            let is_other =
+                |entry: &Result<Entry>| matches!(entry, Ok(entry) if entry.kind != Kind::Directory);
+            for entry in tree.entries(directory, b"").filter(|entry| !is_other(entry)).take(count) {
+                pending.push((entry?.ino, depth + 1));
+            }
+        }
+        Ok(())
     }
 
     /// The inode of a live directory, and what has a valid name in it.

@@ -15,11 +15,13 @@ use fuser::{
     BsdFileFlags, CopyFileRangeFlags, Errno, FileAttr, FileHandle, Filesystem, FopenFlags, Forget,
     Generation, INodeNo, InitFlags, KernelConfig, LockOwner, OpenFlags, Owner, RenameFlags,
     ReplyAttr, ReplyCreate, ReplyData, ReplyDirectoryPlus, ReplyEmpty, ReplyEntry, ReplyLseek,
-    ReplyOpen, ReplyStatfs, ReplyWrite, ReplyXattr, Request, TimeOrNow, WriteFlags,
+    ReplyOpen, ReplyStatfs, ReplyWrite, ReplyXattr, Request, RequestId, TimeOrNow, WriteFlags,
 };
-use ramet_store::{Intent, MAX_EXTENT_BYTES, metrics, timed};
+use ramet_store::{Intent, MAX_EXTENT_BYTES, Space, metrics, timer};
 
 use super::attributes::{Identity, permissions};
+use super::call::Call;
+use super::parked::Parked;
 use super::turns::{QUICK_BYTES, Turns};
 use crate::view::{Node, NodeId, View};
 use crate::{Edit, Error, Ino, MAX_NAME_BYTES, Result, SetInode, Tree, Workspaces};
@@ -51,21 +53,30 @@ macro_rules! answer {
     };
 }
 
-/// Begins a request, which lasts to the end of the enclosing block.
+/// Begins a request about a node.
 macro_rules! begin {
-    ($adapter:ident, $request:ident, $name:literal) => {
-        begin!($adapter, $request, $name, slow: false)
+    ($adapter:ident, $request:ident, $node:expr, $name:literal) => {
+        begin!($adapter, $request, $node, $name, slow: false)
     };
-    ($adapter:ident, $request:ident, $name:literal, slow: $is_slow:expr) => {
-        let _turn = $adapter.turns.take($request.pid(), $is_slow);
-        timed!("mount", $name);
+    ($adapter:ident, $request:ident, $node:expr, $name:literal, slow: $is_slow:expr) => {
+        Call {
+            adapter: $adapter,
+            request: $request,
+            node: $node,
+            turn: $adapter.turns.take($request.pid(), $is_slow),
+            timer: timer!("mount", $name),
+        }
     };
 }
 
+#[derive(Clone)]
 pub(super) struct Adapter {
     pub workspaces: Arc<Workspaces>,
     pub view: Arc<View>,
     pub turns: Arc<Turns>,
+    pub parked: Arc<Parked>,
+    /// How many reads ahead the kernel may have under way.
+    pub max_background: u16,
     pub identity: Identity,
     /// Checked here too, since a guest's mount options are the guest's own affair.
     pub read_only: bool,
@@ -92,12 +103,22 @@ impl Adapter {
         node.files.edit_with(intent, |edit| node.check().and_then(|()| change(edit, &node)))
     }
 
-    fn opened(&self, reply: ReplyCreate, made: Result<FileAttr>, flags: i32) {
+    /// How to answer for a file that has been made and opened with `flags`.
+    fn opened(&self, flags: i32) -> impl FnOnce(ReplyCreate, Result<FileAttr>) + use<> {
         // A file that is only written is spared the cache, which splits each unaligned write in two.
         let is_direct = self.can_write_directly && flags & libc::O_ACCMODE == libc::O_WRONLY;
         let how = if is_direct { FopenFlags::FOPEN_DIRECT_IO } else { FopenFlags::empty() }
             | FopenFlags::FOPEN_KEEP_CACHE;
-        answer!(reply, made, attributes => reply.created(&TTL, &attributes, Generation(0), FileHandle(0), how));
+        move |reply, made| {
+            answer!(reply, made, attributes => reply.created(&TTL, &attributes, Generation(0), FileHandle(0), how));
+        }
+    }
+
+    /// A forget takes no answer.
+    fn forget_all(&self, request: &Request, mut nodes: Vec<(NodeId, u64)>) {
+        let mut unheld = None;
+        let work = move |this: &Self, []: [&[u8]; 0]| this.let_go(&mut nodes, &mut unheld);
+        begin!(self, request, INodeNo(0), "forget").serve((), [], work, |(), _| ());
     }
 }
 
@@ -117,6 +138,10 @@ fn entry(reply: ReplyEntry, result: Result<FileAttr>) {
     answer!(reply, result, attributes => reply.entry(&TTL, &attributes, Generation(0)));
 }
 
+fn described(reply: ReplyAttr, result: Result<FileAttr>) {
+    answer!(reply, result, attributes => reply.attr(&TTL, &attributes));
+}
+
 fn done(reply: ReplyEmpty, result: Result<()>) {
     answer!(reply, result, () => reply.ok());
 }
@@ -125,13 +150,24 @@ fn written(reply: ReplyWrite, result: Result<u64>) {
     answer!(reply, result, len => reply.written(u32::try_from(len).unwrap_or(u32::MAX)));
 }
 
-/// A `room` of zero asks how large the value is.
-fn sized(reply: ReplyXattr, room: u32, result: Result<Vec<u8>>) {
-    answer!(reply, result, value => match u32::try_from(value.len()) {
-        Ok(len) if room == 0 => reply.size(len),
-        Ok(len) if len <= room => reply.data(&value),
-        _ => reply.error(Errno::ERANGE),
+fn measured(reply: ReplyStatfs, result: Result<Space>) {
+    answer!(reply, result, space => {
+        let (total, free) = (space.total / u64::from(BLOCK_BYTES), space.free / u64::from(BLOCK_BYTES));
+        let (inodes, free_inodes) = (space.total / BYTES_PER_INODE, space.free / BYTES_PER_INODE);
+        let name_bytes = u32::try_from(MAX_NAME_BYTES).unwrap_or(u32::MAX);
+        reply.statfs(total, free, free, inodes, free_inodes, BLOCK_BYTES, name_bytes, BLOCK_BYTES);
     });
+}
+
+/// A `room` of zero asks how large the value is.
+fn sized(room: u32) -> impl FnOnce(ReplyXattr, Result<Vec<u8>>) {
+    move |reply, result| {
+        answer!(reply, result, value => match u32::try_from(value.len()) {
+            Ok(len) if room == 0 => reply.size(len),
+            Ok(len) if len <= room => reply.data(&value),
+            _ => reply.error(Errno::ERANGE),
+        })
+    }
 }
 
 impl Filesystem for Adapter {
@@ -142,34 +178,48 @@ impl Filesystem for Adapter {
         self.can_write_directly =
             config.capabilities().contains(InitFlags::FUSE_DIRECT_IO_ALLOW_MMAP);
         let _ = config.set_max_write(u32::try_from(MAX_EXTENT_BYTES).unwrap_or(u32::MAX));
-        let _ = config.set_max_background(64);
+        let _ = config.set_max_background(self.max_background);
         Ok(())
     }
 
     fn destroy(&self) {
+        self.parked.close();
         self.view.close();
     }
 
+    fn interrupt(&self, _: &Request, request: RequestId) -> Result<(), Errno> {
+        self.parked.interrupt(request)
+    }
+
     fn lookup(&self, request: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
-        begin!(self, request, "lookup");
         // Node 0 says "no such name" in a way that the kernel may cache.
-        let found = self.find(id(parent), name.as_bytes());
-        entry(reply, found.map(|found| found.unwrap_or_else(|| self.identity.listing(NodeId(0)))));
+        let absent = self.identity.listing(NodeId(0));
+        begin!(self, request, parent, "lookup").serve(
+            reply,
+            [name.as_bytes()],
+            move |this, [name]| Ok(this.find(id(parent), name)?.unwrap_or(absent)),
+            entry,
+        );
     }
 
     fn forget(&self, request: &Request, node: INodeNo, count: u64) {
-        begin!(self, request, "forget");
-        self.view.forget(id(node), count);
+        self.forget_all(request, vec![(id(node), count)]);
     }
 
     fn batch_forget(&self, request: &Request, nodes: &[Forget]) {
-        begin!(self, request, "forget");
-        nodes.iter().for_each(|node| self.view.forget(id(node.ino()), node.nlookup()));
+        self.forget_all(
+            request,
+            nodes.iter().map(|node| (id(node.ino()), node.nlookup())).collect(),
+        );
     }
 
     fn getattr(&self, request: &Request, node: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {
-        begin!(self, request, "getattr");
-        answer!(reply, self.attributes(id(node)), attributes => reply.attr(&TTL, &attributes));
+        begin!(self, request, node, "getattr").serve(
+            reply,
+            [],
+            move |this, []| this.attributes(id(node)),
+            described,
+        );
     }
 
     fn setattr(
@@ -191,7 +241,6 @@ impl Filesystem for Adapter {
         drop_setuid: bool,
         reply: ReplyAttr,
     ) {
-        begin!(self, request, "setattr");
         let now = self.workspaces.store().now();
         let time = |time| if let TimeOrNow::SpecificTime(time) = time { time.into() } else { now };
         let set = SetInode {
@@ -202,12 +251,21 @@ impl Filesystem for Adapter {
             mtime: mtime.map(time),
             implicit: None,
         };
-        answer!(reply, self.set_attributes(id(node), size, &set, drop_setuid), attributes => reply.attr(&TTL, &attributes));
+        begin!(self, request, node, "setattr").serve(
+            reply,
+            [],
+            move |this, []| this.set_attributes(id(node), size, &set, drop_setuid),
+            described,
+        );
     }
 
     fn readlink(&self, request: &Request, node: INodeNo, reply: ReplyData) {
-        begin!(self, request, "readlink");
-        answer!(reply, self.inspect(id(node), Tree::read_link), target => reply.data(&target));
+        begin!(self, request, node, "readlink").serve(
+            reply,
+            [],
+            move |this, []| this.inspect(id(node), Tree::read_link),
+            |reply, read| answer!(reply, read, target => reply.data(&target)),
+        );
     }
 
     fn mknod(
@@ -221,14 +279,13 @@ impl Filesystem for Adapter {
         owner: Owner,
         reply: ReplyEntry,
     ) {
-        begin!(self, request, "mknod");
-        entry(
+        begin!(self, request, parent, "mknod").serve(
             reply,
-            self.make_named(
-                id(parent),
-                name.as_bytes(),
-                self.identity.new_inode(mode, device, owner),
-            ),
+            [name.as_bytes()],
+            move |this, [name]| {
+                this.make_named(id(parent), name, this.identity.new_inode(mode, device, owner))
+            },
+            entry,
         );
     }
 
@@ -254,14 +311,14 @@ impl Filesystem for Adapter {
         owner: Owner,
         reply: ReplyEntry,
     ) {
-        begin!(self, request, "symlink");
-        let (new, target) =
-            (self.identity.new_inode(libc::S_IFLNK, 0, owner), target.as_os_str().as_bytes());
-        entry(
+        begin!(self, request, parent, "symlink").serve(
             reply,
-            self.make(id(parent), |edit, parent| {
-                edit.symlink(parent.ino, name.as_bytes(), target, new?)
-            }),
+            [name.as_bytes(), target.as_os_str().as_bytes()],
+            move |this, [name, target]| {
+                let new = this.identity.new_inode(libc::S_IFLNK, 0, owner)?;
+                this.make(id(parent), |edit, parent| edit.symlink(parent.ino, name, target, new))
+            },
+            entry,
         );
     }
 
@@ -277,9 +334,15 @@ impl Filesystem for Adapter {
         owner: Owner,
         reply: ReplyCreate,
     ) {
-        begin!(self, request, "create");
-        let new = self.identity.new_inode(libc::S_IFREG | mode & 0o7777, 0, owner);
-        self.opened(reply, self.create_file(id(parent), name.as_bytes(), new, flags), flags);
+        begin!(self, request, parent, "create").serve(
+            reply,
+            [name.as_bytes()],
+            move |this, [name]| {
+                let new = this.identity.new_inode(libc::S_IFREG | mode & 0o7777, 0, owner);
+                this.create_file(id(parent), name, new, flags)
+            },
+            self.opened(flags),
+        );
     }
 
     fn tmpfile(
@@ -293,13 +356,19 @@ impl Filesystem for Adapter {
         owner: Owner,
         reply: ReplyCreate,
     ) {
-        begin!(self, request, "tmpfile");
-        let made = self.make(id(parent), |edit, parent| {
-            let new = self.identity.new_inode(libc::S_IFREG | mode & 0o7777, 0, owner)?;
-            edit.create_nameless(new.inside(&edit.tree().inode(parent.ino)?))
-        });
-        // The kernel takes one link off the file that it is given.
-        self.opened(reply, made.map(|attributes| FileAttr { nlink: 1, ..attributes }), flags);
+        begin!(self, request, parent, "tmpfile").serve(
+            reply,
+            [],
+            move |this, []| {
+                let new = this.identity.new_inode(libc::S_IFREG | mode & 0o7777, 0, owner)?;
+                let made = this.make(id(parent), |edit, parent| {
+                    edit.create_nameless(new.inside(&edit.tree().inode(parent.ino)?))
+                });
+                // The kernel takes one link off the file that it is given.
+                made.map(|attributes| FileAttr { nlink: 1, ..attributes })
+            },
+            self.opened(flags),
+        );
     }
 
     fn link(
@@ -310,27 +379,35 @@ impl Filesystem for Adapter {
         name: &OsStr,
         reply: ReplyEntry,
     ) {
-        begin!(self, request, "link");
-        entry(reply, self.make_link(id(node), id(parent), name.as_bytes()));
+        begin!(self, request, parent, "link").serve(
+            reply,
+            [name.as_bytes()],
+            move |this, [name]| this.make_link(id(node), id(parent), name),
+            entry,
+        );
     }
 
     fn unlink(&self, request: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEmpty) {
-        begin!(self, request, "unlink");
-        done(
+        begin!(self, request, parent, "unlink").serve(
             reply,
-            self.edit(id(parent), Intent::Free, |edit, parent| {
-                edit.unlink(parent.ino, name.as_bytes())
-            }),
+            [name.as_bytes()],
+            move |this, [name]| {
+                this.edit(id(parent), Intent::Free, |edit, parent| edit.unlink(parent.ino, name))
+            },
+            done,
         );
     }
 
     fn rmdir(&self, request: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEmpty) {
-        begin!(self, request, "rmdir");
-        done(
+        begin!(self, request, parent, "rmdir").serve(
             reply,
-            self.edit(id(parent), Intent::Free, |edit, parent| {
-                edit.remove_dir(parent.ino, name.as_bytes())
-            }),
+            [name.as_bytes()],
+            move |this, [name]| {
+                this.edit(id(parent), Intent::Free, |edit, parent| {
+                    edit.remove_dir(parent.ino, name)
+                })
+            },
+            done,
         );
     }
 
@@ -345,8 +422,12 @@ impl Filesystem for Adapter {
         _: Option<Owner>,
         reply: ReplyEmpty,
     ) {
-        begin!(self, request, "rename");
-        done(reply, self.move_name(id(from), name.as_bytes(), id(to), new_name.as_bytes(), flags));
+        begin!(self, request, to, "rename").serve(
+            reply,
+            [name.as_bytes(), new_name.as_bytes()],
+            move |this, [name, new_name]| this.move_name(id(from), name, id(to), new_name, flags),
+            done,
+        );
     }
 
     fn open(&self, _: &Request, _: INodeNo, _: OpenFlags, _: bool, reply: ReplyOpen) {
@@ -372,18 +453,17 @@ impl Filesystem for Adapter {
         _: Option<LockOwner>,
         reply: ReplyData,
     ) {
-        begin!(self, request, "read", slow: len as usize > QUICK_BYTES);
-        thread_local!(static BUFFER: RefCell<Vec<u8>> = RefCell::new(vec![0; MAX_EXTENT_BYTES]));
-        BUFFER.with_borrow_mut(|buffer| {
-            let read = self.inspect(id(node), |tree, ino| {
-                tree.read_into(
-                    ino,
-                    offset,
-                    buffer.get_mut(..len as usize).ok_or(Error::Invalid("too long a read"))?,
-                )
-            });
-            answer!(reply, read, len => reply.data(&buffer[..len]));
-        });
+        thread_local!(static BUFFER: RefCell<Vec<u8>> = RefCell::default());
+        let len = len as usize;
+        begin!(self, request, node, "read", slow: len > QUICK_BYTES).serve(reply, [], move |this, []| {
+            if len > MAX_EXTENT_BYTES {
+                return Err(Error::Invalid("too long a read"));
+            }
+            BUFFER.with_borrow_mut(|buffer| {
+                buffer.resize(buffer.len().max(len), 0);
+                this.inspect(id(node), |tree, ino| tree.read_into(ino, offset, &mut buffer[..len]))
+            })
+        }, |reply, read| answer!(reply, read, len => BUFFER.with_borrow(|buffer| reply.data(&buffer[..len]))));
     }
 
     fn write(
@@ -398,16 +478,29 @@ impl Filesystem for Adapter {
         _: Option<LockOwner>,
         reply: ReplyWrite,
     ) {
-        begin!(self, request, "write", slow: data.len() > QUICK_BYTES || flags.0 & libc::O_DSYNC != 0);
-        written(
+        // No fsync follows a write that goes around the kernel's cache. `O_SYNC` has this bit too.
+        let (syncs, mut is_written) = (flags.0 & libc::O_DSYNC != 0, false);
+        begin!(self, request, node, "write", slow: data.len() > QUICK_BYTES || syncs).serve(
             reply,
-            self.write_data(id(node), offset, data, how, flags.0).map(|()| data.len() as u64),
+            [data],
+            move |this, [data]| {
+                if !is_written {
+                    this.write_data(id(node), offset, data, how, flags.0)?;
+                    is_written = true;
+                }
+                if syncs { this.sync_written(id(node)) } else { Ok(()) }.map(|()| data.len() as u64)
+            },
+            written,
         );
     }
 
     fn fsync(&self, request: &Request, node: INodeNo, _: FileHandle, _: bool, reply: ReplyEmpty) {
-        begin!(self, request, "fsync", slow: true);
-        done(reply, self.sync(id(node)));
+        begin!(self, request, node, "fsync", slow: true).serve(
+            reply,
+            [],
+            move |this, []| this.sync(id(node)),
+            done,
+        );
     }
 
     fn fsyncdir(
@@ -418,8 +511,12 @@ impl Filesystem for Adapter {
         _: bool,
         reply: ReplyEmpty,
     ) {
-        begin!(self, request, "fsyncdir", slow: true);
-        done(reply, self.sync(id(node)));
+        begin!(self, request, node, "fsyncdir", slow: true).serve(
+            reply,
+            [],
+            move |this, []| this.sync(id(node)),
+            done,
+        );
     }
 
     fn readdirplus(
@@ -428,30 +525,28 @@ impl Filesystem for Adapter {
         node: INodeNo,
         _: FileHandle,
         cookie: u64,
-        mut reply: ReplyDirectoryPlus,
+        reply: ReplyDirectoryPlus,
     ) {
-        begin!(self, request, "readdirplus");
-        let listed = self.list(id(node), cookie, &mut |node, cookie, name, attributes| {
-            reply.add(
-                INodeNo(node.0),
-                cookie,
-                OsStr::from_bytes(name),
-                &TTL,
-                attributes,
-                Generation(0),
-            )
-        });
-        answer!(reply, listed, () => reply.ok());
+        begin!(self, request, node, "readdirplus").fill(
+            reply,
+            [],
+            move |this, reply, []| {
+                this.list(id(node), cookie, &mut |node, cookie, name, attributes| {
+                    let name = OsStr::from_bytes(name);
+                    reply.add(INodeNo(node.0), cookie, name, &TTL, attributes, Generation(0))
+                })
+            },
+            |reply, listed| answer!(reply, listed, () => reply.ok()),
+        );
     }
 
     fn statfs(&self, request: &Request, node: INodeNo, reply: ReplyStatfs) {
-        begin!(self, request, "statfs");
-        answer!(reply, self.space(id(node)), space => {
-            let (total, free) = (space.total / u64::from(BLOCK_BYTES), space.free / u64::from(BLOCK_BYTES));
-            let (inodes, free_inodes) = (space.total / BYTES_PER_INODE, space.free / BYTES_PER_INODE);
-            let name_bytes = u32::try_from(MAX_NAME_BYTES).unwrap_or(u32::MAX);
-            reply.statfs(total, free, free, inodes, free_inodes, BLOCK_BYTES, name_bytes, BLOCK_BYTES);
-        });
+        begin!(self, request, node, "statfs").serve(
+            reply,
+            [],
+            move |this, []| this.space(id(node)),
+            measured,
+        );
     }
 
     fn setxattr(
@@ -464,8 +559,12 @@ impl Filesystem for Adapter {
         _: u32,
         reply: ReplyEmpty,
     ) {
-        begin!(self, request, "setxattr");
-        done(reply, self.put_xattr(id(node), name.as_bytes(), value, flags));
+        begin!(self, request, node, "setxattr").serve(
+            reply,
+            [name.as_bytes(), value],
+            move |this, [name, value]| this.put_xattr(id(node), name, value, flags),
+            done,
+        );
     }
 
     fn getxattr(
@@ -476,22 +575,31 @@ impl Filesystem for Adapter {
         room: u32,
         reply: ReplyXattr,
     ) {
-        begin!(self, request, "getxattr");
-        sized(reply, room, self.xattr(id(node), name.as_bytes()));
+        begin!(self, request, node, "getxattr").serve(
+            reply,
+            [name.as_bytes()],
+            move |this, [name]| this.xattr(id(node), name),
+            sized(room),
+        );
     }
 
     fn listxattr(&self, request: &Request, node: INodeNo, room: u32, reply: ReplyXattr) {
-        begin!(self, request, "listxattr");
-        sized(reply, room, self.xattr_names(id(node)));
+        begin!(self, request, node, "listxattr").serve(
+            reply,
+            [],
+            move |this, []| this.xattr_names(id(node)),
+            sized(room),
+        );
     }
 
     fn removexattr(&self, request: &Request, node: INodeNo, name: &OsStr, reply: ReplyEmpty) {
-        begin!(self, request, "removexattr");
-        done(
+        begin!(self, request, node, "removexattr").serve(
             reply,
-            self.edit(id(node), Intent::Free, |edit, node| {
-                edit.remove_xattr(node.ino, name.as_bytes())
-            }),
+            [name.as_bytes()],
+            move |this, [name]| {
+                this.edit(id(node), Intent::Free, |edit, node| edit.remove_xattr(node.ino, name))
+            },
+            done,
         );
     }
 
@@ -505,8 +613,12 @@ impl Filesystem for Adapter {
         mode: i32,
         reply: ReplyEmpty,
     ) {
-        begin!(self, request, "fallocate");
-        done(reply, self.allocate(id(node), offset, len, mode));
+        begin!(self, request, node, "fallocate").serve(
+            reply,
+            [],
+            move |this, []| this.allocate(id(node), offset, len, mode),
+            done,
+        );
     }
 
     fn lseek(
@@ -518,11 +630,17 @@ impl Filesystem for Adapter {
         whence: i32,
         reply: ReplyLseek,
     ) {
-        begin!(self, request, "lseek");
-        answer!(reply, self.seek(id(node), offset, whence), found => match found {
-            Some(offset) => reply.offset(offset.cast_signed()),
-            None => reply.error(Errno::ENXIO),
-        });
+        begin!(self, request, node, "lseek").serve(
+            reply,
+            [],
+            move |this, []| this.seek(id(node), offset, whence),
+            |reply, sought| {
+                answer!(reply, sought, found => match found {
+                    Some(offset) => reply.offset(offset.cast_signed()),
+                    None => reply.error(Errno::ENXIO),
+                })
+            },
+        );
     }
 
     fn copy_file_range(
@@ -538,7 +656,11 @@ impl Filesystem for Adapter {
         _: CopyFileRangeFlags,
         reply: ReplyWrite,
     ) {
-        begin!(self, request, "copy_file_range", slow: true);
-        written(reply, self.copy(id(from), from_offset, id(to), to_offset, len));
+        begin!(self, request, to, "copy_file_range", slow: true).serve(
+            reply,
+            [],
+            move |this, []| this.copy(id(from), from_offset, id(to), to_offset, len),
+            written,
+        );
     }
 }

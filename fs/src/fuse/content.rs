@@ -1,7 +1,7 @@
 //! The requests about what a file holds, its attributes, and the space that is left for it.
 
 use fuser::{FileAttr, WriteFlags};
-use ramet_store::{Intent, Space};
+use ramet_store::{Error as StoreError, Intent, Space};
 
 use super::adapter::Adapter;
 use crate::edit::Piece;
@@ -43,8 +43,7 @@ impl Adapter {
             .notices
             .push((placed != offset).then(|| Notice::Data(id, placed.min(offset)..u64::MAX)));
         self.view.notices.push(mode_changed.then_some(Notice::Attributes(id)));
-        // No fsync follows a write that goes around the kernel's cache. `O_SYNC` has this bit too.
-        if open_flags & libc::O_DSYNC != 0 { self.sync(id) } else { Ok(()) }
+        Ok(())
     }
 
     pub fn attributes(&self, id: NodeId) -> Result<FileAttr> {
@@ -152,7 +151,23 @@ impl Adapter {
     }
 
     pub fn sync(&self, id: NodeId) -> Result<()> {
-        if self.view.is_listing(id) { Ok(()) } else { self.view.node(id)?.files.sync() }
+        if self.view.is_listing(id) {
+            return Ok(());
+        }
+        let node = self.view.node(id)?;
+        node.files.sync()?;
+        // The branch may have been lost to another host and taken back, without what was written.
+        if node.files.volume().waits_for_remote() { node.check() } else { Ok(()) }
+    }
+
+    /// The sync that ends a write. It never gives `EINTR`, after which the caller would write again.
+    pub fn sync_written(&self, id: NodeId) -> Result<()> {
+        self.sync(id).map_err(|error| match error {
+            Error::Store(cause @ StoreError::Interrupted) => {
+                StoreError::Remote(cause.to_string()).into()
+            }
+            other => other,
+        })
     }
 
     pub fn xattr(&self, id: NodeId, name: &[u8]) -> Result<Vec<u8>> {

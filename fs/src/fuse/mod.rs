@@ -2,10 +2,12 @@
 
 mod adapter;
 mod attributes;
+mod call;
 mod content;
 mod mount_point;
 mod names;
 mod notifier;
+mod parked;
 mod turns;
 
 use std::io;
@@ -20,6 +22,7 @@ use self::adapter::Adapter;
 use self::attributes::Identity;
 use self::mount_point::refusal;
 pub use self::mount_point::{check, clear_dead};
+pub use self::parked::Parked;
 use self::turns::Turns;
 use crate::view::View;
 use crate::{Files, Ino, Result, Workspaces};
@@ -27,6 +30,10 @@ use crate::{Files, Ino, Result, Workspaces};
 /// Enough that a few requests which wait for the disk hold up no others.
 const MIN_WORKERS: usize = 4;
 const MAX_WORKERS: usize = 16;
+/// Reads ahead that wait for a bucket count against the kernel's bound for the whole mount.
+const HOST_BACKGROUND: u16 = 2048;
+/// A guest's mount shows one ref, and its requests must take little memory.
+const GUEST_BACKGROUND: u16 = 64;
 
 /// What a mount shows.
 #[derive(Clone)]
@@ -113,7 +120,7 @@ impl Mount {
         ]);
         // Only root may let other users in; the kernel then checks their permissions as usual.
         config.acl = if geteuid().is_root() { SessionACL::All } else { SessionACL::Owner };
-        let mut mount = Self::serve(workspaces, scope, options, |adapter| {
+        let mut mount = Self::serve(workspaces, scope, options, HOST_BACKGROUND, |adapter| {
             let turns = adapter.turns.clone();
             let session = Session::new(adapter, path, &config)?;
             let _ = turns.device.set(session.as_fd().try_clone_to_owned()?);
@@ -136,7 +143,7 @@ impl Mount {
         fd: OwnedFd,
         options: &Options,
     ) -> Result<Self> {
-        Self::serve(workspaces, scope, options, |adapter| {
+        Self::serve(workspaces, scope, options, GUEST_BACKGROUND, |adapter| {
             Session::from_fd(adapter, fd, SessionACL::All, config())
         })
         .map_err(|error| {
@@ -148,6 +155,7 @@ impl Mount {
         workspaces: &Arc<Workspaces>,
         scope: Scope,
         options: &Options,
+        max_background: u16,
         connect: impl FnOnce(Adapter) -> io::Result<Session<Adapter>>,
     ) -> io::Result<Self> {
         let root = options.root.unwrap_or(Ino::ROOT);
@@ -162,10 +170,13 @@ impl Mount {
             }
         };
         let (uid, gid) = options.owner.unwrap_or_else(|| (geteuid().as_raw(), getegid().as_raw()));
+        let parked = Parked::new(2 * usize::from(max_background));
         let adapter = Adapter {
             workspaces: workspaces.clone(),
             view: view.clone(),
             turns: Arc::new(Turns::new(worker_count())),
+            parked: parked.clone(),
+            max_background,
             identity: Identity { uid, gid },
             read_only: options.read_only,
             can_write_directly: false,
@@ -175,7 +186,7 @@ impl Mount {
         let (notified, kernel) = (view.clone(), session.notifier());
         std::thread::Builder::new()
             .name("ramet-notify".into())
-            .spawn(move || notifier::run(&notified, &kernel, await_notices.as_deref()))?;
+            .spawn(move || notifier::run(&notified, &kernel, &parked, await_notices.as_deref()))?;
         Ok(Self { view, session: Some(session), place: None })
     }
 

@@ -2,10 +2,11 @@
 
 use fuser::{FileAttr, RenameFlags};
 use ramet_store::Intent;
+use ramet_store::waiting::Interrupt;
 
 use super::adapter::Adapter;
 use crate::view::{Found, Node, NodeId};
-use crate::{Edit, Error, Ino, Inode, NewInode, Rename, Result};
+use crate::{Edit, Error, Files, Ino, Inode, NewInode, Rename, Result};
 
 /// Takes an entry of a listing (node, cookie, name, attributes), unless the reply is full.
 pub(super) type Add<'a> = &'a mut dyn FnMut(NodeId, u64, &[u8], &FileAttr) -> bool;
@@ -33,7 +34,7 @@ impl Adapter {
         let (store, name) =
             (self.workspaces.store(), str::from_utf8(name).map_err(|_| Error::NotFound)?);
         let Some(volume) = self.view.volume_of(listing) else {
-            return Ok(self.identity.listing(self.view.volume_node(store.volume(name)?.id())));
+            return Ok(self.identity.listing(self.view.hold_volume(store.volume(name)?.id())));
         };
         let (files, root) =
             (self.workspaces.files_of(store.volume_by_id(volume)?.get(name)?), self.view.root);
@@ -68,8 +69,8 @@ impl Adapter {
                     .and_then(|entry| tree.inode(entry.ino).map(|inode| (entry, inode)))
                 {
                     Ok(found) => found,
-                    // The kernel must get the entries that it now holds; it meets the error next time.
-                    Err(_) if index > 0 => break,
+                    // The kernel must get the entries that were added; it meets the error next time.
+                    Err(_) if index > 0 || cookie < 2 => break,
                     Err(error) => return Err(error),
                 };
                 let child = viewer.id_for(files, entry.ino);
@@ -122,12 +123,34 @@ impl Adapter {
         let mut held = None;
         let made = self.edit(parent, Intent::Grow, |edit, parent| {
             let (ino, inode) = make(edit, parent)?;
-            let id = *held.insert(
-                self.view.with_viewer(&parent.files, |viewer| viewer.hold(&parent.files, ino)),
-            );
+            let id = self
+                .view
+                .with_viewer(&parent.files, |viewer| Ok(viewer.hold(&parent.files, ino)))?;
+            held = Some(id);
             Ok(self.describe(&Found { id, inode }))
         });
-        made.inspect_err(|_| held.into_iter().for_each(|id| self.view.forget(id, 1)))
+        if let (Err(_), Some(id)) = (&made, held) {
+            // This must not fail for a lock that is taken.
+            Interrupt::default().during(|| self.view.forget(id, 1))?;
+        }
+        made
+    }
+
+    /// Takes the kernel's holds off `nodes`. After a failure it can go on with what is left of both arguments.
+    pub fn let_go(
+        &self,
+        nodes: &mut Vec<(NodeId, u64)>,
+        unheld: &mut Option<(Files, Ino)>,
+    ) -> Result<()> {
+        loop {
+            if let Some((files, ino)) = unheld {
+                files.release_unless_waiting(*ino)?;
+                *unheld = None;
+            }
+            let Some(&(id, count)) = nodes.last() else { return Ok(()) };
+            *unheld = self.view.forget(id, count)?;
+            nodes.pop();
+        }
     }
 
     pub fn make_named(

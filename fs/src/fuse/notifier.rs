@@ -4,10 +4,12 @@ use std::collections::{HashSet, VecDeque};
 use std::ffi::OsStr;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
+use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use fuser::{INodeNo, Notifier};
 
+use super::Parked;
 use crate::view::{Notice, View};
 
 /// An answer that was on its way when a notice arrived can put old state back into the cache. So
@@ -16,10 +18,14 @@ const ECHO_DELAY: Duration = Duration::from_millis(250);
 /// How many notices are sent between two reports of progress.
 const BATCH: usize = 256;
 
+/// How long the notices about parked requests' nodes hold up the others.
+const PARKED_WAIT: Duration = Duration::from_secs(2);
+
 /// Runs until the view closes.
 pub(super) fn run(
     view: &View,
     kernel: &Notifier,
+    parked: &Parked,
     await_notices: Option<&(dyn Fn() + Send + Sync)>,
 ) {
     let mut echoes = VecDeque::<(Instant, Vec<Notice>)>::new();
@@ -30,8 +36,7 @@ pub(super) fn run(
             let distinct = batch.iter().filter(|notice| seen.insert(*notice));
             let (names, others): (Vec<_>, Vec<_>) = distinct
                 .partition(|notice| matches!(notice, Notice::Entry(..) | Notice::Unlinked(..)));
-            let echo =
-                names.into_iter().chain(others).filter_map(|notice| send(kernel, notice)).collect();
+            let echo = send_all(kernel, parked, names.into_iter().chain(others));
             if let Some(await_notices) = await_notices {
                 await_notices();
             }
@@ -39,9 +44,38 @@ pub(super) fn run(
             echoes.push_back((Instant::now() + ECHO_DELAY, echo));
         }
         while let Some((_, echo)) = echoes.pop_front_if(|(due, _)| *due <= Instant::now()) {
-            echo.iter().for_each(|notice| drop(send(kernel, notice)));
+            send_all(kernel, parked, echo.iter());
         }
     }
+}
+
+/// Returns their echoes. The kernel takes a notice about a node only once that node's requests are
+/// answered, so those that may wait for a bucket go on a thread of their own.
+fn send_all<'a>(
+    kernel: &Notifier,
+    parked: &Parked,
+    notices: impl Iterator<Item = &'a Notice>,
+) -> Vec<Notice> {
+    let nodes = parked.nodes();
+    let (slow, quick): (Vec<_>, Vec<_>) =
+        notices.partition(|notice| nodes.contains(&INodeNo(notice.node().0)));
+    let mut echoes: Vec<_> = quick.into_iter().filter_map(|notice| send(kernel, notice)).collect();
+    if !slow.is_empty() {
+        let (own, slow): (_, Vec<_>) = (kernel.clone(), slow.into_iter().cloned().collect());
+        let (sender, sent) = mpsc::channel();
+        let deliver = move || {
+            let echoes: Vec<_> = slow.iter().filter_map(|notice| send(&own, notice)).collect();
+            if let Err(mpsc::SendError(late)) = sender.send(echoes) {
+                std::thread::sleep(ECHO_DELAY);
+                late.iter().for_each(|echo| drop(send(&own, echo)));
+            }
+        };
+        match std::thread::Builder::new().name("ramet-notify".into()).spawn(deliver.clone()) {
+            Ok(_) => echoes.extend(sent.recv_timeout(PARKED_WAIT).into_iter().flatten()),
+            Err(_) => deliver(),
+        }
+    }
+    echoes
 }
 
 /// Returns the notice's echo.

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
-use ramet_store::{Error, ForeignObject, ObjectId, Result, VolumeId};
+use ramet_store::{Error, ForeignObject, ObjectId, Result, VolumeId, waiting};
 
 use super::{Upstream, get_range};
 use crate::tree::distance;
@@ -24,17 +24,38 @@ const RANGES_AHEAD: usize = 3;
 const MAX_PREFETCHES: usize = 8;
 
 type Source = (VolumeId, ObjectId);
+/// `Ok(None)` if the object has changed.
+type Outcome = Result<Option<Vec<u8>>, String>;
 
 struct Fetch {
     source: Source,
     range: Range<u64>,
-    /// `Ok(None)` if the object has changed.
-    outcome: OnceLock<Result<Option<Vec<u8>>, String>>,
+    outcome: OnceLock<Outcome>,
+    /// Held by whoever makes the request.
+    turn: Mutex<()>,
 }
 
 impl Fetch {
     fn len(&self) -> u64 {
         self.range.end - self.range.start
+    }
+
+    /// Fails if this thread gives up, which leaves the request to the next reader.
+    fn outcome(&self, bucket: &dyn Upstream, object: &ForeignObject) -> Result<&Outcome> {
+        if let Some(outcome) = self.outcome.get() {
+            return Ok(outcome);
+        }
+        waiting::check()?;
+        let _turn = waiting::lock(&self.turn)?;
+        if let Some(outcome) = self.outcome.get() {
+            return Ok(outcome);
+        }
+        let outcome = match get_range(bucket, object, self.range.clone()) {
+            Err(Error::Interrupted) => return Err(Error::Interrupted),
+            Err(Error::Upstream(why)) => Err(why),
+            other => other.map_err(|error| error.to_string()),
+        };
+        Ok(self.outcome.get_or_init(|| outcome))
     }
 }
 
@@ -87,7 +108,12 @@ impl Fetches {
         let len = before.map_or(MIN_RANGE_BYTES, |fetch| MAX_RANGE_BYTES.min(2 * fetch.len()));
         let later = others().map(|fetch| fetch.range.start).filter(|other| *other > start);
         let end = later.fold(size.min(start + len), u64::min);
-        let fetch = Arc::new(Fetch { source, range: start..end, outcome: OnceLock::new() });
+        let fetch = Arc::new(Fetch {
+            source,
+            range: start..end,
+            outcome: OnceLock::new(),
+            turn: Mutex::new(()),
+        });
         recent.push_front(fetch.clone());
         let mut bytes = 0;
         let fitting = recent.iter().take(MAX_CACHED_RANGES).take_while(|fetch| {
@@ -106,12 +132,7 @@ impl Fetches {
         object: &ForeignObject,
         fetch: &'a Arc<Fetch>,
     ) -> Result<&'a [u8]> {
-        let request = || get_range(bucket, object, fetch.range.clone());
-        let outcome = fetch.outcome.get_or_init(|| match request() {
-            Err(Error::Upstream(why)) => Err(why),
-            other => other.map_err(|error| error.to_string()),
-        });
-        let error = match outcome {
+        let error = match fetch.outcome(bucket, object)? {
             Ok(Some(bytes)) => return Ok(bytes),
             Ok(None) => object.changed(),
             Err(why) => Error::Upstream(why.clone()),

@@ -199,6 +199,9 @@ fn shows(tree: &Tree, ino: Ino, object: &ForeignObject) -> Result<bool> {
 impl Workspaces {
     /// Gives this host a way into a volume's upstream, or takes it away.
     pub fn set_upstream(&self, volume: VolumeId, bucket: Option<Arc<dyn Upstream>>) {
+        if bucket.is_none() {
+            self.upstreams.turns.lock().remove(&volume);
+        }
         let mut buckets = self.upstreams.buckets.lock();
         match bucket {
             Some(bucket) => buckets.insert(volume, bucket),

@@ -7,6 +7,7 @@
 //! - the same file in two refs has two ids, whose low halves are equal, which is all git compares;
 //! - a file that a rollback changes comes back under a new id, and the old one is stale for good.
 
+mod listings;
 mod notices;
 mod viewer;
 
@@ -14,8 +15,9 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use parking_lot::{Mutex, RwLock};
-use ramet_store::VolumeId;
+use ramet_store::{VolumeId, waiting};
 
+use self::listings::Listings;
 pub(crate) use self::notices::{Notice, Notices};
 pub(crate) use self::viewer::{Change, Viewer};
 use crate::files::Actor;
@@ -54,8 +56,7 @@ pub(crate) struct View {
     pub notices: Notices,
     /// Taken after a ref's holds, never before.
     spaces: RwLock<Spaces>,
-    /// The volumes that the kernel has looked up; the first is node 2.
-    volumes: Mutex<Vec<VolumeId>>,
+    volumes: Mutex<Listings>,
 }
 
 /// A file, as a request names it.
@@ -75,7 +76,7 @@ pub(crate) struct Found {
 impl Node {
     /// Fails if a rollback has replaced the file. Inside an edit, the answer holds until its end.
     pub fn check(&self) -> Result<()> {
-        let mut holds = self.files.holds().lock();
+        let mut holds = waiting::lock(self.files.holds())?;
         let id = holds.viewer(self.files.actor()).and_then(|viewer| viewer.id_of(self.ino));
         if id == Some(self.id) { Ok(()) } else { Err(Error::Stale) }
     }
@@ -181,9 +182,9 @@ impl View {
     pub fn with_viewer<T>(
         self: &Arc<Self>,
         files: &Files,
-        action: impl FnOnce(&mut Viewer) -> T,
-    ) -> T {
-        let viewers = &mut files.holds().lock().viewers;
+        action: impl FnOnce(&mut Viewer) -> Result<T>,
+    ) -> Result<T> {
+        let viewers = &mut waiting::lock(files.holds())?.viewers;
         let index = viewers
             .iter()
             .position(|viewer| viewer.view.actor == self.actor)
@@ -194,11 +195,14 @@ impl View {
         action(&mut viewers[index])
     }
 
-    /// The kernel has dropped `count` of its holds on a file.
-    pub fn forget(&self, id: NodeId, count: u64) {
-        let Ok(Node { files, ino, .. }) = self.node(id) else { return };
-        let mut holds = files.holds().lock();
-        let Some(viewer) = holds.viewer(self.actor) else { return };
+    /// The kernel has dropped `count` of its holds on a file. Returns the file if those were the last.
+    pub fn forget(&self, id: NodeId, count: u64) -> Result<Option<(Files, Ino)>> {
+        if self.is_listing(id) {
+            self.volumes.lock().forget(id, count);
+        }
+        let Ok(Node { files, ino, .. }) = self.node(id) else { return Ok(None) };
+        let mut holds = waiting::lock(files.holds())?;
+        let Some(viewer) = holds.viewer(self.actor) else { return Ok(None) };
         let was_last = viewer.forget(ino, id, count);
         if viewer.is_idle() {
             let mut spaces = self.spaces.write();
@@ -206,9 +210,7 @@ impl View {
             holds.viewers.retain(|viewer| viewer.view.actor != self.actor);
         }
         drop(holds);
-        if was_last {
-            files.release(ino);
-        }
+        Ok(was_last.then_some((files, ino)))
     }
 
     /// The kernel is gone, and all its holds with it.
@@ -233,28 +235,22 @@ impl View {
         self.notices.settle();
     }
 
-    /// The node of a volume's listing.
-    pub fn volume_node(&self, id: VolumeId) -> NodeId {
-        let mut volumes = self.volumes.lock();
-        let index = volumes.iter().position(|other| *other == id).unwrap_or_else(|| {
-            volumes.push(id);
-            volumes.len() - 1
-        });
-        NodeId(index as u64 + 2)
+    /// Counts one more lookup of a volume's listing.
+    pub fn hold_volume(&self, id: VolumeId) -> NodeId {
+        self.volumes.lock().hold(id)
     }
 
     /// The volume that a listing is of; none for the listing of volumes.
     pub fn volume_of(&self, id: NodeId) -> Option<VolumeId> {
-        self.volumes.lock().get(usize::try_from(id.0.checked_sub(2)?).ok()?).copied()
+        self.volumes.lock().volume_of(id)
     }
 
-    /// Tells the kernel that a listing has changed; false if it has never seen that listing.
+    /// Tells the kernel that a listing has changed; false if it does not hold that listing.
     pub fn announce_listing(&self, volume: Option<VolumeId>, removed: &[&str]) -> bool {
-        if volume.is_some_and(|id| !self.volumes.lock().contains(&id)) {
-            return false;
-        }
-        let listing = volume.map_or(NodeId::ROOT, |id| self.volume_node(id));
-        let entries = removed.iter().map(|name| Notice::Entry(listing, name.as_bytes().into()));
+        let listing = volume.map_or(Some(NodeId::ROOT), |id| self.volumes.lock().node_of(id));
+        let Some(listing) = listing else { return false };
+        // A name that only expired would keep all beneath it held, and so its volume open.
+        let entries = removed.iter().map(|name| Notice::Unlinked(listing, name.as_bytes().into()));
         self.notices.push(entries.chain([Notice::Data(listing, 0..u64::MAX)]));
         true
     }

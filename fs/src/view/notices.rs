@@ -23,6 +23,15 @@ pub(crate) enum Notice {
     Data(NodeId, Range<u64>),
 }
 
+impl Notice {
+    /// The file or the directory that it is about.
+    pub fn node(&self) -> NodeId {
+        let (Self::Entry(id, _) | Self::Unlinked(id, _) | Self::Attributes(id) | Self::Data(id, _)) =
+            self;
+        *id
+    }
+}
+
 #[derive(Default)]
 struct Queue {
     pending: Vec<Notice>,

@@ -1,9 +1,9 @@
-//! Keeps views in step with what other hosts publish.
+//! Keeps views and commands in step with what other hosts publish.
 
 use std::sync::{Arc, Weak};
 
 use ramet_store::remote::{Bucket, Options, Watcher};
-use ramet_store::{Ref, RefId, RefInfo, Volume};
+use ramet_store::{Error as StoreError, Ref, RefId, RefInfo, Snapshot, Volume};
 
 use crate::{Files, Result, Tree, Workspaces};
 
@@ -20,9 +20,40 @@ impl Workspaces {
     }
 }
 
+/// Syncs new refs as their volume asks. Fails if that shows that another host had one of the names first.
+pub(super) fn confirm_made(volume: &Arc<Volume>, made: &[RefInfo]) -> Result<()> {
+    volume.sync_as_asked()?;
+    let is_lost = |info: &&RefInfo| {
+        volume.get_by_id(info.id).is_err()
+            && volume.get(&info.name).is_ok_and(|winner| !winner.is_writable())
+    };
+    match made.iter().filter(|_| volume.waits_for_remote()).find(is_lost) {
+        Some(lost) => Err(StoreError::NameInUse(format!("{}/{}", volume.name(), lost.name)).into()),
+        None => Ok(()),
+    }
+}
+
+/// Syncs a deletion as the volume asks. Fails if that brings one of the refs back as another host's.
+pub(super) fn confirm_deleted(volume: &Arc<Volume>, deleted: &[RefId]) -> Result<()> {
+    volume.sync_as_asked()?;
+    let mut back = deleted.iter().filter_map(|id| volume.get_by_id(*id).ok());
+    match back.find_map(|reference| Some((reference.info().ok()?.host?, reference.label()))) {
+        Some((host, label)) => Err(StoreError::Followed { label, host }.into()),
+        None => Ok(()),
+    }
+}
+
 struct Views(Weak<Workspaces>);
 
 impl Watcher for Views {
+    fn prepare(&self, reference: &Ref, new: Snapshot) -> ramet_store::Result<()> {
+        let used = self.0.upgrade().map(|open| open.used(reference.volume(), [reference.id()]));
+        if used.iter().flatten().all(|files| files.holds().lock().viewers.is_empty()) {
+            return Ok(());
+        }
+        reference.snapshot()?.diff(&new).try_for_each(|difference| difference.map(drop))
+    }
+
     /// A claim cannot stop this, as it does a rollback: the other host has already moved on.
     fn replace(
         &self,

@@ -3,6 +3,7 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod durability;
 mod promote;
 mod requests;
 mod upkeep;
