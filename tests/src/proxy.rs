@@ -24,6 +24,7 @@ type Rule = Box<dyn FnMut(&str) -> Fate + Send>;
 struct Shared {
     rule: Rule,
     delay: Duration,
+    is_hung: bool,
     arrivals: Vec<(Instant, String)>,
 }
 
@@ -38,8 +39,12 @@ impl Proxy {
     /// A proxy to `server` that passes everything.
     pub fn start(server: SocketAddr) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let shared =
-            Shared { rule: Box::new(|_| Fate::Pass), delay: Duration::ZERO, arrivals: Vec::new() };
+        let shared = Shared {
+            rule: Box::new(|_| Fate::Pass),
+            delay: Duration::ZERO,
+            is_hung: false,
+            arrivals: Vec::new(),
+        };
         let endpoint = format!("http://{}", listener.local_addr().unwrap());
         let proxy = Self { shared: Arc::new(Mutex::new(shared)), endpoint };
         let shared = proxy.shared.clone();
@@ -60,6 +65,11 @@ impl Proxy {
     /// Holds up each later request.
     pub fn set_delay(&self, delay: Duration) {
         self.shared.lock().unwrap().delay = delay;
+    }
+
+    /// Holds up every request until this is undone.
+    pub fn set_hung(&self, is_hung: bool) {
+        self.shared.lock().unwrap().is_hung = is_hung;
     }
 
     /// When each request since the last call arrived, and its first line.
@@ -110,6 +120,9 @@ fn forward(
         let lower = head.to_lowercase();
         let length = lower.lines().find_map(|line| line.strip_prefix("content-length:"));
         let mut body = (&mut requests).take(length.map_or(0, |text| text.trim().parse().unwrap()));
+        while shared.lock().unwrap().is_hung {
+            thread::sleep(Duration::from_millis(100));
+        }
         let mut shared = shared.lock().unwrap();
         shared.arrivals.push((Instant::now(), head.lines().next().unwrap().to_owned()));
         let (fate, delay) = ((shared.rule)(&lower), shared.delay);

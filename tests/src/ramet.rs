@@ -82,6 +82,14 @@ impl Ramet {
         std::fs::read_to_string(self.store().join("daemon.pid")).unwrap().trim().parse().unwrap()
     }
 
+    /// How many of the daemon's threads have this name.
+    pub fn threads(&self, name: &str) -> usize {
+        let threads = std::fs::read_dir(format!("/proc/{}/task", self.pid())).unwrap().flatten();
+        let names =
+            threads.filter_map(|thread| std::fs::read_to_string(thread.path().join("comm")).ok());
+        names.filter(|found| found.trim_end() == name).count()
+    }
+
     /// Sends the daemon `signal`, and waits until it has ended.
     pub fn signal(&self, signal: Signal) {
         let process =

@@ -12,6 +12,7 @@ mod listing;
 mod mount;
 mod multipart;
 mod objects;
+mod remote;
 mod sdk;
 mod wire;
 

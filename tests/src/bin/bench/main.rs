@@ -21,6 +21,7 @@ mod remote;
 mod report;
 mod s3;
 mod scale;
+mod stalls;
 
 use std::process::ExitCode;
 
@@ -36,6 +37,7 @@ const FAMILIES: &[Family] = &[
     ("gc", "the time and memory of gc, and writes beside it", gc::cost),
     ("space", "what stays stored after much is thrown away", gc::space),
     ("promote", "diff and promote of 10 files among 1,000,000", promote::run),
+    ("rounds", "10,000 rounds of fork, write, promote and delete", stalls::rounds),
     ("fork", "a whole fork, beside btrfs; needs root", fork::run),
     ("git", "importing CPython's library, and git status in it", git::run),
     ("files", "tar, git and rm on the mount", mount::files),
@@ -50,6 +52,7 @@ const FAMILIES: &[Family] = &[
     ("egress", "a download through a guest's proxy", egress::run),
     ("attach", "requests to attach to a remote, and to publish", remote::attach),
     ("remote", "writing with a remote, and cold reads from it", remote::data),
+    ("hung", "local work beside readers of a bucket that hangs", stalls::hung),
     ("remote-guest", "a suspended guest that wakes on a second host", remote::guest),
 ];
 

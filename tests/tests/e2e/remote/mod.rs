@@ -3,6 +3,7 @@
 mod faults;
 mod gcs;
 mod hosts;
+mod hung;
 mod providers;
 mod space;
 

@@ -67,3 +67,29 @@ fn a_host_fetches_what_it_reads_and_never_returns_damaged_bytes() {
     c.try_sh(c.path("app/main"), "md5sum < big").says(1, &["Input/output error"]);
     assert!(c.fails("verify app").stdout.contains("app/main/big"));
 }
+
+#[test]
+fn a_small_sync_among_many_branches_writes_little_and_survives_a_crash() {
+    let remote = Directory::new();
+    let ramet = remote.host();
+    ramet.sh("", "ramet create app; ramet branch app/main b --count 10000; ramet set app durability=remote; ramet sync");
+    let written = || {
+        let counters = std::fs::read_to_string(format!("/proc/{}/io", ramet.pid())).unwrap();
+        counters
+            .lines()
+            .find_map(|line| line.strip_prefix("wchar: "))
+            .unwrap()
+            .parse::<u64>()
+            .unwrap()
+    };
+    let before = written();
+    ramet.sh(ramet.path("app/main"), "for n in $(seq 40); do printf x >> note; sync note; done");
+    let each = (written() - before) / 40;
+    assert!(each < 150 << 10, "{each} bytes for each sync");
+    let manifest = ramet.json("sync")[0]["manifest"].take();
+    ramet.kill();
+    ramet.serve("");
+    assert_eq!(ramet.json("remote show")["volumes"][0]["manifest"], manifest);
+    ramet.sh(ramet.path("app/main"), "printf y >> note; sync note");
+    assert_eq!(super::read(&remote.host(), "app/main/note"), "x".repeat(40) + "y");
+}
