@@ -14,6 +14,7 @@ mod pack;
 mod ref_path;
 mod store_dir;
 mod units;
+mod unpack;
 
 fn main() -> std::process::ExitCode {
     commands::main()

@@ -27,6 +27,7 @@ pub struct Authority {
     certificate: String,
     issuer: Issuer<'static, KeyPair>,
     servers: Cache<String, Arc<ServerConfig>>,
+    hash_key: [u8; blake3::KEY_LEN],
 }
 
 impl Authority {
@@ -46,7 +47,14 @@ impl Authority {
             }
         };
         let issuer = Issuer::new(params, KeyPair::from_pem(&stored.key).map_err(failed)?);
-        Ok(Self { certificate: stored.certificate, issuer, servers: Cache::new(CACHED_HOSTS) })
+        let hash_key = blake3::derive_key("Ramet ledger: hashes of bodies", stored.key.as_bytes());
+        let servers = Cache::new(CACHED_HOSTS);
+        Ok(Self { certificate: stored.certificate, issuer, servers, hash_key })
+    }
+
+    /// For a request's body. Only this store can test a guess against the hash.
+    pub fn hasher(&self) -> blake3::Hasher {
+        blake3::Hasher::new_keyed(&self.hash_key)
     }
 
     pub fn certificate(&self) -> &str {

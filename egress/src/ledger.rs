@@ -7,7 +7,9 @@
 //!   may act on a host only if it has seen each entry of that host, or is itself still waiting for it.
 //! - The check and the new entry are one edit of the scratch tree: of two racing forks, one wins.
 //! - An entry whose sync fails is *withdrawn*, since its request never leaves: it counts for nothing.
-//! - Each host has a scratch tree of its own. Those of the others count as they were last published.
+//! - Each host has a scratch tree of its own. With a remote, an entry is committed to the bucket and then
+//!   checked against the other hosts' trees. Commits are in one order, so of two entries the later sees the earlier.
+//! - An entry holds no credential: see [`redact`], and the key of a body's hash, which no bucket gets.
 
 use std::collections::HashSet;
 use std::fmt;
@@ -20,12 +22,14 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::policy::Pattern;
-use crate::{Error, Result, access_log};
+use crate::{Error, Result, access_log, redact};
 
 const MAX_METHOD_CHARS: usize = 32;
 const MAX_PATH_CHARS: usize = 1024;
 const MAX_HASH_CHARS: usize = 160;
 const MARKED_AT_ONCE: usize = 1024;
+/// How often hosts that all give way to each other try again.
+const MAX_RACES: usize = 16;
 
 /// What is done to a host. It has no headers, query or body, which may hold credentials.
 #[derive(Clone, Debug, Deserialize, Serialize, ToSchema)]
@@ -34,10 +38,10 @@ pub struct Action {
     pub method: String,
     /// Without its port.
     pub host: String,
-    /// Without its query.
+    /// Without its query, and with its long parts cut.
     #[serde(default)]
     pub path: String,
-    /// `blake3:HEX`, from the proxy. A large body's comes with its outcome.
+    /// From the proxy, `keyed:HEX`, which is equal for equal bodies on one store. A large body's comes with its outcome.
     pub body_hash: Option<String>,
 }
 
@@ -177,12 +181,17 @@ impl Ledger {
         }
         action.host = host.host;
         let effect = Effect { outcome: Outcome::Recorded, ..describe(branch, action) };
-        let flight = self.enter(branch, &effect, &Arc::default(), !done)?;
-        let entered = flight.land(branch).and_then(|()| Ok(branch.sync()?));
-        if entered.is_err() && !done {
-            self.withdraw(branch.volume(), &effect);
+        if done {
+            self.enter(branch, &effect, &Arc::default(), false)?.land(branch)?;
+            branch.sync()?;
+            if let Err(error) = self.commit(branch.volume()) {
+                tracing::warn!(%error, "other hosts learn of an effect when the bucket is back");
+            }
+            return Ok(effect);
         }
-        entered.map(|()| effect)
+        let entered = self.claim(branch, &effect, &Arc::default())?.land(branch);
+        let entered = entered.and_then(|()| Ok(branch.sync()?));
+        entered.inspect_err(|_| self.withdraw(branch.volume(), &effect)).map(|()| effect)
     }
 
     /// Durably enters an effect that a guest is about to cause, or refuses it.
@@ -193,9 +202,7 @@ impl Ledger {
         awaited: &Arc<Awaited>,
     ) -> Result<(Effect, Flight)> {
         let effect = describe(branch, action);
-        let flight = self.enter(branch, &effect, awaited, true)?;
-        branch.sync().inspect_err(|_| self.withdraw(branch.volume(), &effect))?;
-        Ok((effect, flight))
+        self.claim(branch, &effect, awaited).map(|flight| (effect, flight))
     }
 
     /// Stores an entry again, with its outcome.
@@ -207,7 +214,7 @@ impl Ledger {
 
     /// Takes back an entry whose action will not be taken. The remote, which may be what failed,
     /// follows by itself.
-    fn withdraw(&self, volume: &Arc<Volume>, effect: &Effect) {
+    pub(crate) fn withdraw(&self, volume: &Arc<Volume>, effect: &Effect) {
         let withdrawn = self.workspaces.scratch(volume).and_then(|scratch| {
             scratch.edit_freeing(|edit| edit.put_note(&effect.key(), &encode(effect, true)))?;
             Ok(volume.sync()?)
@@ -217,6 +224,39 @@ impl Ledger {
         }
     }
 
+    /// Enters an effect so that it outlives this host, unless a branch on any host was first.
+    fn claim(&self, branch: &Files, effect: &Effect, awaited: &Arc<Awaited>) -> Result<Flight> {
+        let (volume, mut races) = (branch.volume(), 0);
+        loop {
+            self.check_other_hosts(branch, effect)?;
+            let flight = self.enter(branch, effect, awaited, true)?;
+            let outcome = (self.commit(volume))
+                .and_then(|()| self.check_other_hosts(branch, effect))
+                // A branch that was taken over has the new host's marks, of replies that this guest never got.
+                .and_then(|()| Ok(branch.reference().check_writable()?));
+            let Err(error) = outcome else { return Ok(flight) };
+            self.withdraw(volume, effect);
+            races += 1;
+            if !matches!(error, Error::Unseen { .. }) || races == MAX_RACES {
+                return Err(error);
+            }
+            // The other host may have seen this entry too. The last to commit its withdrawal finds the way free.
+            self.commit(volume).map_err(|_| error)?;
+        }
+    }
+
+    /// Makes the entries durable, in the bucket if there is one, and learns of all that were there before.
+    fn commit(&self, volume: &Arc<Volume>) -> Result<()> {
+        volume.sync()?;
+        Ok(self.workspaces.store().remote().map_or(Ok(()), |_| volume.publish())?)
+    }
+
+    /// Their trees may be read from the bucket, so this is never done under the scratch tree's lock.
+    fn check_other_hosts(&self, branch: &Files, effect: &Effect) -> Result<()> {
+        let ledgers = self.workspaces.foreign_scratches(branch.volume());
+        ledgers.iter().try_for_each(|ledger| check(ledger, branch, effect, &HashSet::new()))
+    }
+
     fn enter(
         &self,
         branch: &Files,
@@ -224,26 +264,13 @@ impl Ledger {
         awaited: &Arc<Awaited>,
         checked: bool,
     ) -> Result<Flight> {
-        let (key, host) = (effect.key(), prefix(&effect.action.host));
-        let check = |ledger: &Tree| {
-            // An entry is noted as seen before it leaves `awaited`, so that is read first.
-            let own = awaited.lock().clone();
-            let seen = branch.tree()?;
-            for note in missing(ledger, &seen, &host).take_while(|_| checked) {
-                let (key, value) = note?;
-                if !own.contains(&key)
-                    && let Some(first) = decode(&value)?
-                {
-                    let (branch, first) = (effect.branch.clone(), first.into());
-                    return Err(Error::Unseen { branch, first });
-                }
-            }
-            Ok(())
-        };
-        // These may be read from the bucket, so not under the scratch tree's lock.
-        self.workspaces.foreign_scratches(branch.volume()).iter().try_for_each(check)?;
+        let key = effect.key();
         self.workspaces.scratch(branch.volume())?.edit(|edit| {
-            check(&edit.tree())?;
+            if checked {
+                // An entry is noted as seen before it leaves `awaited`, so that is read first.
+                let own = awaited.lock().clone();
+                check(&edit.tree(), branch, effect, &own)?;
+            }
             edit.put_note(&key, &encode(effect, false))?;
             awaited.lock().insert(key.clone());
             Ok(Flight { key, awaited: awaited.clone() })
@@ -257,9 +284,23 @@ impl Ledger {
     }
 }
 
+/// Refuses `effect` if `ledger` has an entry for its host that `branch` has not seen, other than its `own`.
+fn check(ledger: &Tree, branch: &Files, effect: &Effect, own: &HashSet<Vec<u8>>) -> Result<()> {
+    let (seen, host) = (branch.tree()?, prefix(&effect.action.host));
+    for note in missing(ledger, &seen, &host) {
+        let (key, value) = note?;
+        if !own.contains(&key)
+            && let Some(first) = decode(&value)?
+        {
+            return Err(Error::Unseen { branch: effect.branch.clone(), first: first.into() });
+        }
+    }
+    Ok(())
+}
+
 fn describe(branch: &Files, mut action: Action) -> Effect {
     let cut = |text: &mut String, chars| *text = text.chars().take(chars).collect();
-    action.path.truncate(action.path.find('?').unwrap_or(action.path.len()));
+    action.path = redact::path(&action.path);
     cut(&mut action.method, MAX_METHOD_CHARS);
     cut(&mut action.path, MAX_PATH_CHARS);
     action.body_hash.iter_mut().for_each(|hash| cut(hash, MAX_HASH_CHARS));

@@ -12,12 +12,14 @@ mod ledger;
 mod network;
 mod policy;
 mod proxy;
+mod redact;
 mod saved;
 mod secrets;
 
 use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use ramet_fs::{Files, Workspaces};
 use ramet_store::Store;
@@ -29,7 +31,10 @@ pub use self::ledger::{Action, Effect, Ledger, Outcome};
 pub use self::network::{Network, Resolver};
 pub use self::policy::{Pattern, Rule, Rules, Scope, Verdict, parse_list};
 pub use self::proxy::{Limits, Pipe, Session};
-pub use self::secrets::{Binding, Placement, Secrets};
+pub use self::secrets::{Audience, Binding, Placement, Secrets};
+
+/// How long what belongs to a volume can outlast it.
+const TIDY_EVERY: Duration = Duration::from_secs(5);
 
 /// All that a store knows about its guests' traffic.
 pub struct Egress {
@@ -58,21 +63,26 @@ impl Egress {
     ) -> Result<Arc<Self>> {
         saved::create_directory(directory)?;
         let store = workspaces.store().clone();
-        let rules = Rules::load(directory.join("rules.json"), store.clone())?;
-        // On a full disk the daemon must still start.
-        if let Err(error) = rules.tidy() {
-            tracing::warn!(%error, "the rules of deleted volumes stay for now");
-        }
-        Ok(Arc::new(Self {
-            rules,
-            secrets: Secrets::load(directory.join("secrets.json"))?,
+        let egress = Arc::new(Self {
+            rules: Rules::load(directory.join("rules.json"), store.clone())?,
+            secrets: Secrets::load(directory.join("secrets.json"), store.clone())?,
             ledger: Ledger::new(workspaces),
             log: AccessLog::load(directory.join("log.json"), store),
             authority: Authority::load(directory.join("authority.json"))?,
             network,
             limits,
             runtime,
-        }))
+        });
+        egress.tidy();
+        egress.runtime.spawn(keep_tidy(Arc::downgrade(&egress)));
+        Ok(egress)
+    }
+
+    /// Removes the rules and secrets of deleted volumes from the disk. If that is full, a later call does.
+    pub fn tidy(&self) {
+        if let Err(error) = self.secrets.tidy().and(self.rules.tidy()) {
+            tracing::warn!(%error, "the rules and secrets of deleted volumes stay for now");
+        }
     }
 
     /// The certificate that a guest must trust, in PEM.
@@ -87,8 +97,21 @@ impl Egress {
     }
 }
 
+/// A volume can be deleted through any door, and by another host.
+async fn keep_tidy(egress: Weak<Egress>) {
+    loop {
+        tokio::time::sleep(TIDY_EVERY).await;
+        let Some(egress) = egress.upgrade() else { return };
+        let _ = tokio::task::spawn_blocking(move || egress.tidy()).await;
+    }
+}
+
+fn volume_ids(store: &Store) -> HashSet<u64> {
+    store.volumes().into_iter().map(|(id, _)| id.0).collect()
+}
+
 /// Drops from a table by volume id the volumes that are gone.
 fn forget_deleted<T>(store: &Store, table: &mut BTreeMap<u64, T>) {
-    let live: HashSet<u64> = store.volumes().into_iter().map(|(id, _)| id.0).collect();
+    let live = volume_ids(store);
     table.retain(|id, _| live.contains(id));
 }

@@ -1,19 +1,23 @@
 //! Credentials that the proxy adds to requests. A value leaves this file only for its hosts.
+//!
+//! - A secret is one volume's, and goes with it, unless it was set for all volumes by request.
+//! - A new value for a secret is for those who had the old one.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use http::{HeaderName, HeaderValue, header};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use ramet_store::VolumeId;
+use ramet_store::{Store, VolumeId};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::policy::{Pattern, Target};
 use crate::proxy::is_proxy_header;
 use crate::saved::Saved;
-use crate::{Error, Result};
+use crate::{Error, Result, volume_ids};
 
 /// A shorter value would be found, and scrubbed, in replies that do not echo it.
 const MIN_VALUE_BYTES: usize = 8;
@@ -32,6 +36,17 @@ pub enum Placement {
     Basic(String),
     /// A header of this name, which holds the value alone.
     Header(String),
+}
+
+/// Whose guests are to use a secret.
+#[derive(Clone, Copy, Debug)]
+pub enum Audience {
+    /// Those who use the secret of that name already; for a new one, those of the store's only volume.
+    Unstated,
+    /// Those of one volume.
+    Volume(VolumeId),
+    /// Those of every volume, now and later.
+    AllVolumes,
 }
 
 /// All of a secret but its value.
@@ -111,19 +126,33 @@ pub struct Credentials {
 }
 
 /// The secrets of a store.
-pub struct Secrets(Saved<Vec<Secret>>);
+pub struct Secrets {
+    saved: Saved<Vec<Secret>>,
+    store: Arc<Store>,
+}
 
 impl Secrets {
-    pub(crate) fn load(path: PathBuf) -> Result<Self> {
-        Saved::load(path).map(Self)
+    pub(crate) fn load(path: PathBuf, store: Arc<Store>) -> Result<Self> {
+        Ok(Self { saved: Saved::load(path)?, store })
     }
 
     /// Stores a secret, in place of any of its name. White space around `value` is dropped.
-    pub fn set(&self, binding: Binding, value: &str) -> Result<()> {
+    pub fn set(
+        &self,
+        name: String,
+        hosts: Vec<Pattern>,
+        placement: Placement,
+        audience: Audience,
+        value: &str,
+    ) -> Result<Binding> {
         let value = value.trim_start_matches('\u{feff}').trim().to_owned();
+        let mut binding = Binding { name, hosts, placement, volume: None };
         check(&binding, &value)?;
-        self.0.update(|secrets| {
-            secrets.retain(|old| old.binding.name != binding.name);
+        self.saved.update(|secrets| {
+            self.forget_deleted(secrets);
+            let old = secrets.iter().position(|old| old.binding.name == binding.name);
+            binding.volume =
+                self.volume_for(audience, old.map(|old| secrets.remove(old).binding))?;
             if let Some(old) = secrets.iter().find(|old| old.binding.clashes_with(&binding)) {
                 let name = &old.binding.name;
                 return Err(Error::invalid(
@@ -131,16 +160,52 @@ impl Secrets {
                     format!("set it under that name, or run `ramet secret delete {name}` first"),
                 ));
             }
-            secrets.push(Secret { binding, value });
+            secrets.push(Secret { binding: binding.clone(), value });
             // A volume's own come last, and so replace the store's in a request.
             secrets.sort_by_key(|secret| (secret.binding.volume, secret.binding.name.clone()));
+            Ok(binding)
+        })
+    }
+
+    /// The volume of a secret that replaces `old`.
+    fn volume_for(&self, audience: Audience, old: Option<Binding>) -> Result<Option<u64>> {
+        match (audience, old) {
+            (Audience::AllVolumes, _) => Ok(None),
+            (Audience::Volume(id), Some(old)) if old.volume.is_some_and(|own| own != id.0) => {
+                let name = old.name;
+                Err(Error::invalid(
+                    format!("secret {name} is another volume's, which would lose it"),
+                    format!("choose another name, or run `ramet secret delete {name}` first"),
+                ))
+            }
+            (Audience::Volume(id), _) => Ok(Some(id.0)),
+            (Audience::Unstated, Some(old)) => Ok(old.volume),
+            (Audience::Unstated, None) => match self.store.volumes()[..] {
+                [(only, _)] => Ok(Some(only.0)),
+                ref all => Err(Error::invalid(
+                    format!("a new secret needs a volume, and the store has {}", all.len()),
+                    "name one with --scope VOLUME, or give it to every volume with --all-volumes",
+                )),
+            },
+        }
+    }
+
+    /// Drops the secrets of deleted volumes.
+    pub(crate) fn tidy(&self) -> Result<()> {
+        self.saved.update(|secrets| {
+            self.forget_deleted(secrets);
             Ok(())
         })
     }
 
+    fn forget_deleted(&self, secrets: &mut Vec<Secret>) {
+        let live = std::cell::LazyCell::new(|| volume_ids(&self.store));
+        secrets.retain(|secret| secret.binding.volume.is_none_or(|id| live.contains(&id)));
+    }
+
     /// Forgets a secret.
     pub fn delete(&self, name: &str) -> Result<Binding> {
-        self.0.update(|secrets| {
+        self.saved.update(|secrets| {
             let index = secrets.iter().position(|secret| secret.binding.name == name);
             Ok(secrets.remove(index.ok_or_else(|| Error::NoSecret(name.into()))?).binding)
         })
@@ -148,12 +213,14 @@ impl Secrets {
 
     /// Every secret, without its value.
     pub fn list(&self) -> Vec<Binding> {
-        self.0.get().iter().map(|secret| secret.binding.clone()).collect()
+        let mut secrets = Vec::clone(&self.saved.get());
+        self.forget_deleted(&mut secrets);
+        secrets.into_iter().map(|secret| secret.binding).collect()
     }
 
     pub(crate) fn credentials(&self, volume: VolumeId, target: &Target, tls: bool) -> Credentials {
         let mut credentials = Credentials::default();
-        for secret in self.0.get().iter() {
+        for secret in self.saved.get().iter() {
             let Binding { hosts, volume: only, .. } = &secret.binding;
             // A host may show later, on any port and to any guest, what it was once sent.
             if hosts.iter().any(|host| host.covers_host(&target.host)) {

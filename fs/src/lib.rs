@@ -4,6 +4,7 @@
 //! through a frozen [`Tree`] and changed through an atomic [`Edit`]. Every door (a mount, a bucket,
 //! a guest) goes through these, so the doors cannot disagree.
 
+pub mod archive;
 pub mod bucket;
 pub mod copy;
 pub mod diff;

@@ -4,6 +4,7 @@
 // A harness reports a fault by panicking.
 #![allow(clippy::unwrap_used)]
 
+pub mod awkward;
 mod azurite;
 mod bucket;
 mod minio;

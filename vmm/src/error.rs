@@ -18,6 +18,8 @@ pub enum Error {
     Missing { what: String, hint: String },
     #[error("cannot use the image: {0}")]
     Image(String),
+    #[error("cannot use the image: {0}")]
+    Archive(#[from] ramet_fs::archive::Error),
     #[error("cannot use the kernel: {0}")]
     Kernel(String),
     #[error("the machine of {branch} was saved by {saved}, and this host offers {offered}")]
@@ -59,8 +61,8 @@ impl Error {
         match self {
             Self::NoMachine(branch) => Some(format!("make one with `ramet vm create {branch}`")),
             Self::Refused { hint, .. } | Self::Missing { hint, .. } => Some(hint.clone()),
-            Self::Image(_) => {
-                Some("give an ext4 image, a root folder or tar, an OCI layout or archive, or a registry reference".into())
+            Self::Image(_) | Self::Archive(ramet_fs::archive::Error::NotArchive) => {
+                Some("give an ext4 image, a root folder, tar or zip, an OCI layout or archive, or a registry reference".into())
             }
             Self::Kernel(_) | Self::Silent(_) => Some("give an x86-64 Linux kernel, as vmlinuz or vmlinux, with --kernel".into()),
             Self::Incompatible { branch, .. } => {
@@ -71,6 +73,7 @@ impl Error {
                  `--no-memory` takes a checkpoint without its help"
                     .into(),
             ),
+            Self::Archive(error) => error.hint(),
             Self::Files(error) => error.hint(),
             Self::Egress(error) => error.hint(),
             Self::Hypervisor(_) | Self::Agent(_) | Self::Io { .. } => None,
@@ -83,7 +86,7 @@ impl Error {
             Self::NoMachine(_) => "no_machine",
             Self::Refused { .. } => "refused",
             Self::Missing { .. } => "missing",
-            Self::Image(_) => "bad_image",
+            Self::Image(_) | Self::Archive(_) => "bad_image",
             Self::Kernel(_) | Self::Silent(_) => "bad_kernel",
             Self::Incompatible { .. } => "incompatible",
             Self::Hypervisor(_) => "hypervisor",

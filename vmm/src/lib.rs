@@ -1,7 +1,6 @@
 //! Machines: Linux guests whose disk, memory and workspace are files of one branch.
 
 pub mod boot;
-mod compression;
 mod error;
 pub mod guest;
 pub mod hypervisor;

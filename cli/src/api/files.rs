@@ -10,6 +10,7 @@ use axum::response::IntoResponse;
 use http::header::CONTENT_TYPE;
 use ramet_fs::copy::{self, CopyOptions};
 use ramet_fs::diff::Node;
+use ramet_fs::disk::sparse;
 use ramet_fs::import::import;
 use ramet_fs::{Files, Ino, Kind, NewInode, SetInode, Tree, path};
 use ramet_store::{MAIN, MAX_EXTENT_BYTES};
@@ -131,6 +132,8 @@ struct WriteQuery {
     mode: Option<u16>,
     /// A file's time of modification, in RFC 3339.
     modified: Option<String>,
+    /// A file's body leaves its holes out, in the form in which a disk is sent.
+    sparse: bool,
 }
 
 impl WriteQuery {
@@ -313,11 +316,17 @@ async fn write_file(
     let (mut body, new) = (blocking_reader(body), NewInode::file(query.mode.unwrap_or(0o644)));
     let fill = move |files: &Files, folder: Ino| {
         let (ino, _) = files.edit(|edit| edit.create(folder, b"file", new))?;
-        let (mut offset, mut chunk) = (0, Vec::new());
-        while body.by_ref().take(MAX_EXTENT_BYTES as u64).read_to_end(&mut chunk)? > 0 {
-            files.write(ino, offset, &chunk)?;
-            offset += chunk.len() as u64;
-            chunk.clear();
+        let write = |offset, bytes: &[u8]| files.write(ino, offset, bytes).map_err(Error::from);
+        if query.sparse {
+            let size = sparse::receive(&mut body, write)?;
+            files.edit(|edit| edit.truncate(ino, size))?;
+        } else {
+            let (mut offset, mut chunk) = (0, Vec::new());
+            while body.by_ref().take(MAX_EXTENT_BYTES as u64).read_to_end(&mut chunk)? > 0 {
+                write(offset, &chunk)?;
+                offset += chunk.len() as u64;
+                chunk.clear();
+            }
         }
         files.edit(|edit| edit.set(ino, &SetInode { mtime, ..SetInode::default() }))?;
         Ok::<_, Error>(ino)
@@ -330,7 +339,7 @@ async fn write_file(
         .await
 }
 
-/// Write a folder from a tar archive
+/// Write a folder from a tar archive or a zip file
 ///
 /// Nothing changes unless the whole archive arrives. Then each file appears whole.
 #[utoipa::path(put, path = "/v1/volumes/{volume}/refs/{ref}/archive", tag = "files", params(RefPath, WriteQuery),
@@ -343,9 +352,11 @@ async fn write_archive(
     body: Body,
 ) -> Reply<Copied> {
     let archive = blocking_reader(body);
-    let fill = |files: &Files, folder| import(files, folder, archive).map(|_| folder);
     daemon
         .blocking(move |daemon| {
+            let spool = daemon.dir.path();
+            let fill =
+                |files: &Files, folder| import(files, folder, archive, spool).map(|_| folder);
             Ok(Json(
                 open(daemon, &path.volume, &path.reference)?
                     .receive(&query.options(), fill)?

@@ -2,13 +2,14 @@
 
 use axum::Json;
 use axum::extract::{Path, State};
-use ramet_egress::{Binding, Pattern, Placement};
+use ramet_egress::{Audience, Binding, Pattern, Placement};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use utoipa_axum::routes;
 
 use super::{Input, Reply, Routes, Shared};
 use crate::daemon::Daemon;
+use crate::error::Error;
 
 pub fn routes() -> Routes {
     Routes::new().routes(routes!(list_secrets)).routes(routes!(set_secret, delete_secret))
@@ -23,8 +24,11 @@ pub struct SecretRequest {
     pub hosts: Vec<Pattern>,
     #[serde(default)]
     pub placement: Placement,
-    /// The one volume whose guests use it. By default all do.
+    /// The one volume whose guests use it. By default, that of the secret that it replaces, or the store's only one.
     pub scope: Option<String>,
+    /// The guests of every volume use it, now and later.
+    #[serde(default)]
+    pub all_volumes: bool,
 }
 
 /// A secret, without its value.
@@ -73,11 +77,18 @@ async fn set_secret(
 ) -> Reply<SecretView> {
     daemon
         .blocking(move |daemon| {
-            let SecretRequest { value, hosts, placement, scope } = request;
-            let volume = scope.map(|name| daemon.workspaces.store().volume(&name)).transpose()?;
-            let volume = volume.map(|volume| volume.id().0);
-            let binding = Binding { name, hosts, placement, volume };
-            daemon.egress.secrets.set(binding.clone(), &value)?;
+            let SecretRequest { value, hosts, placement, scope, all_volumes } = request;
+            let audience = match (scope, all_volumes) {
+                (None, false) => Audience::Unstated,
+                (None, true) => Audience::AllVolumes,
+                (Some(name), false) => {
+                    Audience::Volume(daemon.workspaces.store().volume(&name)?.id())
+                }
+                (Some(_), true) => {
+                    return Err(Error::misuse("give `scope` or `all_volumes`, not both"));
+                }
+            };
+            let binding = daemon.egress.secrets.set(name, hosts, placement, audience, &value)?;
             Ok(Json(SecretView::of(daemon, binding)))
         })
         .await

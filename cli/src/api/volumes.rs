@@ -171,9 +171,9 @@ async fn create_volume(
         .await
 }
 
-/// Make a volume from a tar archive
+/// Make a volume from a tar archive or a zip file
 ///
-/// The archive may be compressed with gzip or zstd. The volume appears whole, or not at all.
+/// The archive may be compressed with gzip, zstd, xz or bzip2. The volume appears whole, or not at all.
 #[utoipa::path(put, path = "/v1/volumes/{volume}", tag = "volumes", params(VolumePath),
     request_body(content_type = "application/x-tar"),
     responses((status = OK, description = "The volume", body = Created)))]
@@ -187,7 +187,7 @@ async fn import_volume(
         .blocking(move |daemon| {
             let mut imported = Imported::default();
             let main = daemon.workspaces.create_volume_with(&path.volume, |main| {
-                import(main, Ino::ROOT, archive).map(|counts| imported = counts)
+                import(main, Ino::ROOT, archive, daemon.dir.path()).map(|counts| imported = counts)
             })?;
             Ok(Json(Created::new(daemon, &main, imported)))
         })
@@ -238,6 +238,7 @@ pub fn delete(daemon: &Daemon, addresses: &[Address]) -> Reply<Deleted> {
                 daemon.workspaces.store().volumes().into_iter().find(|(_, name)| name == volume);
             daemon.workspaces.delete_volume(volume)?;
             listed.into_iter().for_each(|(id, _)| daemon.forget_upstream(id));
+            daemon.egress.tidy();
         }
         Ok(Json(Deleted { deleted: addresses.iter().map(Address::to_string).collect() }))
     })

@@ -1,17 +1,17 @@
 //! `cp`. The command reads and writes the user's own files: the daemon opens none.
 
-use std::collections::HashSet;
 use std::ffi::{OsStr, OsString};
-use std::fs::{self, File};
-use std::io::{self, Read};
+use std::fs::File;
+use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
 use clap::builder::{OsStringValueParser, TypedValueParser};
+use ramet_fs::archive::local::may_have_holes;
 use ramet_fs::copy::lands_inside;
-use tar::{Archive, EntryType};
+use ramet_fs::disk::sparse;
 
 use super::Context;
 use super::create::upload_folder;
@@ -19,9 +19,13 @@ use super::files::{broke_off, print_file};
 use crate::api::files::{Copied, CopyRequest, FileKind, FileView, own_name};
 use crate::client::escape;
 use crate::error::{Doing, Error, Result};
-use crate::output::{progress_bar, warn};
+use crate::output::progress_bar;
 use crate::ref_path::{FilePath, Location};
 use crate::units;
+use crate::unpack::{Unpacked, unpack};
+
+/// A smaller file is read whole, holes or not: those of `/sys` state a size that they do not have.
+const MIN_SPARSE_BYTES: u64 = 1 << 20;
 
 /// One end of a copy.
 #[derive(Clone)]
@@ -168,6 +172,12 @@ impl Cp {
         let (mode, modified) =
             (metadata.mode() & 0o7777, escape(units::rfc3339(metadata.modified()?)));
         let url = format!("{}{query}&mode={mode}&modified={modified}", target.url("file"));
+        if may_have_holes(&metadata) && metadata.len() >= MIN_SPARSE_BYTES {
+            let progress = progress_bar(Some(metadata.blocks() * 512));
+            return context.client.upload("PUT", &(url + "&sparse=true"), |out| {
+                sparse::send_file(&file, &mut progress.wrap_write(out)).doing(&reading)
+            });
+        }
         let mut file = progress_bar(metadata.is_file().then_some(metadata.len())).wrap_read(file);
         context.client.upload("PUT", &url, |out| io::copy(&mut file, out).map(drop).doing(&reading))
     }
@@ -191,54 +201,12 @@ impl Cp {
             FilePath(name.as_bytes().into()).escaped()
         );
         let archive = progress_bar(None).wrap_read(context.client.send("GET", &url, b"")?);
-        let mut copied = Copied { path: path.clone().into_os_string().into(), ..Copied::default() };
-        match self.unpack(io::BufReader::with_capacity(256 << 10, archive), folder, &mut copied) {
-            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
-                Err(broke_off(context, source, &error))
-            }
-            done => done
-                .map(|()| copied)
-                .map_err(with_cause)
-                .doing(format_args!("write {}", path.display())),
-        }
-    }
-
-    /// Nothing lands outside `folder`, whatever symbolic links are in it.
-    fn unpack(&self, stream: impl Read, folder: &Path, copied: &mut Copied) -> io::Result<()> {
-        fs::create_dir_all(folder)?;
-        let mut archive = Archive::new(stream);
-        archive.set_preserve_mtime(self.preserve);
-        // A folder gets its mode last, since that may forbid writing into it.
-        let (mut folders, mut special) = (Vec::new(), HashSet::new());
-        for entry in archive.entries()? {
-            let mut entry = entry?;
-            let kind = entry.header().entry_type();
-            let is_special = match kind {
-                EntryType::Link => {
-                    entry.link_name()?.is_some_and(|first| special.contains(&*first))
-                }
-                _ => matches!(kind, EntryType::Fifo | EntryType::Char | EntryType::Block),
-            };
-            match kind {
-                EntryType::Directory => folders.push(entry),
-                _ if is_special => {
-                    let path = entry.path()?.into_owned();
-                    warn(format_args!("left out {}: it is a special file", path.display()));
-                    special.insert(path);
-                }
-                kind => {
-                    if kind == EntryType::Link {
-                        clear_for_link(folder, &folder.join(entry.path()?))?;
-                    }
-                    entry.unpack_in(folder)?;
-                    copied.files += 1;
-                    copied.bytes += entry.size();
-                }
-            }
-        }
-        folders.iter_mut().rev().try_for_each(|entry| entry.unpack_in(folder).map(drop))?;
-        // An archive whose writer failed has an end too; only the stream's own end says that it is whole.
-        io::copy(&mut archive.into_inner(), &mut io::sink()).map(drop)
+        let Unpacked { files, bytes } =
+            unpack(archive, folder, self.preserve).map_err(|error| match error.code.as_str() {
+                "bad_archive" => broke_off(context, source, &io::ErrorKind::UnexpectedEof.into()),
+                _ => error,
+            })?;
+        Ok(Copied { path: path.into_os_string().into(), files, bytes, removed: 0 })
     }
 }
 
@@ -262,21 +230,4 @@ fn check_replaceable(path: &Path, is_folder: bool, by_folder: bool) -> Result<()
     let new = if by_folder { "folder" } else { "file" };
     let why = format!("{} is {what}, and a {new} would replace it", path.display());
     Err(Error::new("refused", why).hint(hint))
-}
-
-/// A hard link, unlike a file, is not unpacked over what has its name.
-fn clear_for_link(folder: &Path, path: &Path) -> io::Result<()> {
-    let (Some(parent), Ok(_)) = (path.parent(), path.symlink_metadata()) else { return Ok(()) };
-    if parent.canonicalize()?.starts_with(folder.canonicalize()?) {
-        fs::remove_file(path)
-    } else {
-        Ok(())
-    }
-}
-
-/// An error of `tar` says only what it was doing; the cause is beneath it.
-fn with_cause(error: io::Error) -> Error {
-    let causes =
-        std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
-    Error::new("io", causes.map(ToString::to_string).collect::<Vec<_>>().join(": "))
 }

@@ -21,7 +21,7 @@ use crate::units;
 pub struct Create {
     /// The new volume's name: lower-case letters, digits and single hyphens
     volume: String,
-    /// Fill it from a folder or a tar archive (plain, gzip or zstd); `-` reads an archive from standard input.
+    /// Fill it from a folder, a zip file or a tar archive (plain, gzip, zstd, xz or bzip2); `-` reads an archive from standard input.
     /// With s3://BUCKET/PREFIX, gs://… or az://…, show that bucket in place, and copy nothing
     #[arg(long, value_name = "DIR|TAR|URL")]
     from: Option<PathBuf>,
@@ -95,7 +95,7 @@ fn import(context: &Context, url: &str, source: &Path) -> Result<Created> {
                     "to import an archive from the web: curl -L URL | ramet create VOLUME --from -",
                 )
             } else {
-                error.hint("--from takes a folder, a tar archive or s3://BUCKET/PREFIX")
+                error.hint("--from takes a folder, a tar archive, a zip file or s3://BUCKET/PREFIX")
             }
         })?;
     let length =

@@ -51,20 +51,23 @@ struct Set {
     /// Send it as the value of this header
     #[arg(long, value_name = "NAME", group = "placement")]
     header: Option<String>,
-    /// Only for the guests of this volume
+    /// The volume whose guests use it [default: that of the secret it replaces, or the store's only one]
     #[arg(long, value_name = "VOLUME")]
     scope: Option<String>,
+    /// Let the guests of every volume use it, now and later
+    #[arg(long, conflicts_with = "scope")]
+    all_volumes: bool,
 }
 
 impl Secret {
     pub fn run(self, context: &Context) -> Result<()> {
         let url = |name: &str| format!("/v1/secrets/{}", escape(name));
         match self.action {
-            Action::Set(Set { name, host, basic, header, scope, .. }) => {
+            Action::Set(Set { name, host, basic, header, scope, all_volumes, .. }) => {
                 let placement = basic.map(Placement::Basic).or(header.map(Placement::Header));
                 let placement = placement.unwrap_or_default();
                 let value = read_value().doing("read the value")?;
-                let request = SecretRequest { value, hosts: host, placement, scope };
+                let request = SecretRequest { value, hosts: host, placement, scope, all_volumes };
                 let secret: SecretView = context.client.call("PUT", &url(&name), &request)?;
                 context.print(&secret, |out| write!(out, "{}", table([&secret])))
             }

@@ -2,6 +2,7 @@
 //!
 //! - A saved mount names its ref by id, so it never shows a later ref of the same name.
 //! - One that cannot be brought back stays saved, with the reason, until the user unmounts it.
+//! - The automatic mount, which nobody asked for, is closed to other users even if the daemon is root's.
 //! - No mount lies in or over another, or the store, so the daemon never walks into its own file system.
 
 use std::collections::BTreeMap;
@@ -28,6 +29,9 @@ pub struct SavedMount {
     /// The ids of a volume and a ref, or `None` for the whole store.
     ids: Option<(u64, u64)>,
     read_only: bool,
+    /// It was the automatic mount when it was saved, wherever the store has moved since.
+    #[serde(default)]
+    private: bool,
 }
 
 /// A directory that shows one ref, or the whole store.
@@ -81,7 +85,7 @@ impl Mounts {
     /// Brings back the saved mounts. The whole store goes to `chosen` if that is given, and nowhere if `none` is set.
     pub fn restore(&self, chosen: Option<&Path>, none: bool) -> Result<()> {
         let mut entries = self.entries.lock();
-        let whole_store = |path| SavedMount { path, ids: None, read_only: false };
+        let whole_store = |path| SavedMount { path, ids: None, read_only: false, private: false };
         let replaced = none || chosen.is_some();
         for saved in
             self.settings.get().mounts.unwrap_or_else(|| vec![whole_store(self.default.clone())])
@@ -93,8 +97,10 @@ impl Mounts {
                 let _ = fuse::clear_dead(&saved.path);
                 continue;
             }
-            let saved =
-                SavedMount { path: resolve(&entries, &saved.path).unwrap_or(saved.path), ..saved };
+            let path = resolve(&entries, &saved.path).unwrap_or(saved.path);
+            let private =
+                saved.private || (saved.ids.is_none() && self.is_default(&entries, &path));
+            let saved = SavedMount { path, private, ..saved };
             let mount = self.attach(&entries, &saved);
             if let Err(error) = &mount {
                 tracing::warn!(hint = error.hint, "{error}");
@@ -102,7 +108,9 @@ impl Mounts {
             entries.insert(saved.path.clone(), Entry { saved, mount });
         }
         if let Some(path) = chosen {
-            let saved = whole_store(resolve(&entries, &std::path::absolute(path)?)?);
+            let path = resolve(&entries, &std::path::absolute(path)?)?;
+            let saved =
+                SavedMount { private: self.is_default(&entries, &path), ..whole_store(path) };
             let mount = Ok(self.attach(&entries, &saved)?);
             entries.insert(saved.path.clone(), Entry { saved, mount });
         }
@@ -112,8 +120,10 @@ impl Mounts {
     /// Mounts `files`, or the whole store, at `path`. Asking again for what is there already succeeds.
     pub fn mount(&self, files: Option<&Files>, path: &Path, read_only: bool) -> Result<MountView> {
         let mut entries = self.entries.lock();
+        let path = resolve(&entries, path)?;
         let saved = SavedMount {
-            path: resolve(&entries, path)?,
+            private: files.is_none() && self.is_default(&entries, &path),
+            path,
             ids: files.map(|files| (files.volume().id().0, files.reference().id().0)),
             read_only: read_only
                 || files.is_some_and(|files| {
@@ -206,6 +216,10 @@ impl Mounts {
         }
     }
 
+    fn is_default(&self, entries: &Entries, resolved: &Path) -> bool {
+        resolve(entries, &self.default).is_ok_and(|default| default == resolved)
+    }
+
     fn files(&self, saved: &SavedMount) -> Result<Option<Files>> {
         Ok(saved
             .ids
@@ -215,7 +229,8 @@ impl Mounts {
 
     fn attach(&self, entries: &Entries, saved: &SavedMount) -> Result<fuse::Mount> {
         let attach = || -> Result<_> {
-            let scope = self.files(saved)?.map_or(fuse::Scope::Store, fuse::Scope::Ref);
+            let whole_store = fuse::Scope::Store { is_private: saved.private };
+            let scope = self.files(saved)?.map_or(whole_store, fuse::Scope::Ref);
             fuse::check()?;
             self.prepare(entries, &saved.path)?;
             let options = fuse::Options { read_only: saved.read_only, ..Default::default() };

@@ -11,7 +11,15 @@ const HINT: &str = "write one host or URL a line, and start a comment with #";
 
 /// The patterns of a list, each once, in its order. An error names the line.
 pub fn parse_list(bytes: &[u8]) -> Result<Vec<Pattern>> {
-    let text = decode(bytes).replace("\r\n", "\n").replace(['\u{feff}', '\u{200b}', '\u{1a}'], "");
+    // A byte order mark overrides UTF-8. Other encodings can differ from it only in comments.
+    let (text, ..) = encoding_rs::UTF_8.decode(bytes);
+    if text.contains('\0') {
+        return Err(Error::invalid(
+            "it is not text in UTF-8, nor marked as UTF-16",
+            "save it as UTF-8",
+        ));
+    }
+    let text = text.replace("\r\n", "\n").replace(['\u{feff}', '\u{200b}', '\u{1a}'], "");
     let mut patterns = Vec::new();
     for (index, line) in text.split(['\n', '\r']).enumerate() {
         let on_line = parse_line(line).map_err(|error| {
@@ -53,14 +61,4 @@ fn parse_line(line: &str) -> Result<Vec<Pattern>> {
             Ok(pattern)
         })
         .collect()
-}
-
-/// UTF-16 as Windows saves it, else UTF-8. Other encodings can differ from that only in comments.
-fn decode(bytes: &[u8]) -> String {
-    let unit: fn([u8; 2]) -> u16 = match bytes {
-        [0xff, 0xfe, ..] | [1..=0xff, 0, ..] => u16::from_le_bytes,
-        [0xfe, 0xff, ..] | [0, 1..=0xff, ..] => u16::from_be_bytes,
-        _ => return String::from_utf8_lossy(bytes).into_owned(),
-    };
-    String::from_utf16_lossy(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
 }

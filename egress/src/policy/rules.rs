@@ -142,6 +142,9 @@ impl Rules {
 
     /// Drops the rules of deleted volumes, as every change does.
     pub(crate) fn tidy(&self) -> Result<()> {
+        if self.table.get().is_empty() {
+            return Ok(());
+        }
         self.table.update(|table| {
             forget_deleted(&self.store, table);
             Ok(())

@@ -21,7 +21,7 @@ use super::scrub::Scrubber;
 use super::upload::{self, Prepared, Progress, Upload};
 use super::upstream::{Origin, Upstream};
 use super::{Guest, headers};
-use crate::ledger::{Action, Flight, Outcome};
+use crate::ledger::{Action, Effect, Flight, Outcome};
 use crate::policy::{Policy, Verdict};
 use crate::secrets::Credentials;
 
@@ -46,7 +46,8 @@ pub async fn forward(
     }
 
     let only_reads = headers::only_reads(&head);
-    let Prepared { body, length, progress } = upload::prepare(body, guest.egress.limits).await?;
+    let (limits, hasher) = (guest.egress.limits, guest.egress.authority.hasher());
+    let Prepared { body, length, progress } = upload::prepare(body, limits, hasher).await?;
     let credentials = guest.egress.secrets.credentials(branch.volume().id(), target, origin.tls);
     rewrite(&mut head, &origin, length, &credentials)?;
     let (answer, flight) = if !only_reads && verdict != Verdict::Safe {
@@ -58,7 +59,7 @@ pub async fn forward(
         (read(connection, &policy, &origin, request, &progress, may_repeat).await?, None)
     };
     let receipt = flight.map(|flight| (flight, connection.receipts.clone()));
-    reply::relay(answer, Scrubber::new(credentials.spellings), guest.egress.limits, receipt)
+    reply::relay(answer, Scrubber::new(credentials.spellings), limits, receipt)
 }
 
 /// Turns the guest's head into the one that the server gets.
@@ -133,8 +134,7 @@ async fn cause(
         path: request.uri().path().into(),
         body_hash: progress.hash.get().cloned(),
     };
-    let begin = |guest: &Guest| guest.egress.ledger.begin(&guest.branch, action, &guest.awaited);
-    let (mut effect, flight) = blocking(&connection.guest, begin).await??;
+    let (mut effect, flight) = begin(connection, action).await?;
 
     // The outcome is worth having even if the guest does not stay for it.
     let (guest, slot) = (connection.guest.clone(), connection.slot.clone());
@@ -151,6 +151,25 @@ async fn cause(
         Answer::Ok(answer)
     });
     Ok((sending.await.map_err(stopping)??, Some(flight)))
+}
+
+/// Enters an effect. That may wait long for a bucket, so it has a thread that nobody else needs, and keeps its slot.
+async fn begin(connection: &Connection, action: Action) -> Result<(Effect, Flight), Refusal> {
+    let (guest, slot) = (connection.guest.clone(), connection.slot.clone());
+    let (sender, receiver) = tokio::sync::oneshot::channel();
+    let enter = move || {
+        let ledger = &guest.egress.ledger;
+        let begun = ledger.begin(&guest.branch, action, &guest.awaited);
+        // A guest that has given up meanwhile has sent nothing, and may try again.
+        if let Err(Ok((effect, _flight))) = sender.send(begun) {
+            ledger.withdraw(guest.branch.volume(), &effect);
+        }
+        drop(slot);
+    };
+    let unsent =
+        |why| Refusal::new(StatusCode::SERVICE_UNAVAILABLE, format!("nothing was sent: {why}"));
+    std::thread::Builder::new().spawn(enter).map_err(|error| unsent(error.to_string()))?;
+    Ok(receiver.await.map_err(|error| unsent(error.to_string()))??)
 }
 
 async fn send(

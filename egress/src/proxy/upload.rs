@@ -48,11 +48,15 @@ struct Source {
     moved: watch::Sender<Instant>,
 }
 
-pub async fn prepare(body: Incoming, limits: Limits) -> Result<Prepared, Refusal> {
+pub async fn prepare(
+    body: Incoming,
+    limits: Limits,
+    hasher: blake3::Hasher,
+) -> Result<Prepared, Refusal> {
     let length = body.size_hint().exact();
     check_size(length.unwrap_or(0), limits)?;
     let (moved, watched) = watch::channel(Instant::now());
-    let (hasher, hash): (_, Arc<OnceLock<String>>) = Default::default();
+    let hash = Arc::<OnceLock<String>>::default();
     let progress = Progress { hash: hash.clone(), moved: watched };
     let mut source = Source { body, limits, read_bytes: 0, hasher, hash, moved };
 
@@ -86,7 +90,7 @@ impl Source {
             self.hasher.update(part);
         }
         if part.is_none() || self.body.is_end_stream() {
-            self.hash.get_or_init(|| format!("blake3:{}", self.hasher.finalize()));
+            self.hash.get_or_init(|| format!("keyed:{}", self.hasher.finalize()));
         }
         self.moved.send_replace(Instant::now());
         Ok(part)

@@ -1,8 +1,11 @@
 //! The ledger's rule: no branch acts on a host while it has not seen what was done there.
 
-use std::io;
+use std::collections::BTreeMap;
+use std::io::{self, Read};
+use std::net::Shutdown;
 use std::ops::Range;
-use std::sync::{Arc, Barrier};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Barrier, Mutex, MutexGuard};
 use std::thread;
 
 use ramet_egress::{Action, Outcome, Verdict};
@@ -150,29 +153,82 @@ fn an_effect_that_cannot_be_entered_is_not_sent() {
     assert!(rig.web.requests("").is_empty());
 }
 
-/// A bucket that cannot be reached.
-struct Down;
+#[test]
+fn an_entry_holds_no_token_of_its_path_and_no_hash_that_another_store_can_test() {
+    let hashes = [paying(), paying()].map(|rig| {
+        let guest = rig.guest(&rig.main);
+        for body in ["yes", "yes", "no"] {
+            guest.expect(
+                &format!("-d {body} https://api.test:PORT/hook/abcdefghijklmnopqrstuvwx"),
+                201,
+            );
+        }
+        assert_eq!(rig.web.requests("/hook/abcdefghijklmnopqrstuvwx").len(), 3);
+        let effects = rig.egress.ledger.list(rig.main.volume()).unwrap();
+        assert!(effects.iter().all(|effect| effect.action.path == "/hook/abcd..."));
+        let hashes: Vec<_> = effects.into_iter().map(|e| e.action.body_hash.unwrap()).collect();
+        assert!(hashes[0] == hashes[1] && hashes[1] != hashes[2]);
+        hashes
+    });
+    assert_ne!(hashes[0][0], hashes[1][0]);
+}
 
-impl Bucket for Down {
-    fn get(&self, _: &str, _: Option<Range<u64>>) -> io::Result<Option<Vec<u8>>> {
-        Err(io::ErrorKind::TimedOut.into())
+/// A bucket in memory. It fails while it is down, and hangs while its objects are locked.
+#[derive(Default)]
+struct Unsteady {
+    is_down: AtomicBool,
+    objects: Mutex<BTreeMap<String, Vec<u8>>>,
+}
+
+impl Unsteady {
+    fn reach(&self) -> io::Result<MutexGuard<'_, BTreeMap<String, Vec<u8>>>> {
+        match self.is_down.load(Ordering::SeqCst) {
+            true => Err(io::ErrorKind::TimedOut.into()),
+            false => Ok(self.objects.lock().unwrap()),
+        }
+    }
+}
+
+impl Bucket for Unsteady {
+    fn get(&self, key: &str, range: Option<Range<u64>>) -> io::Result<Option<Vec<u8>>> {
+        let wanted = |(at, _): &(u64, _)| range.as_ref().is_none_or(|range| range.contains(at));
+        let part = |all: &Vec<u8>| (0..).zip(all.clone()).filter(wanted).map(|at| at.1).collect();
+        Ok(self.reach()?.get(key).map(part))
     }
 
-    fn put(&self, _: &str, _: Vec<u8>) -> io::Result<()> {
-        Err(io::ErrorKind::TimedOut.into())
+    fn put(&self, key: &str, bytes: Vec<u8>) -> io::Result<()> {
+        self.reach().map(|mut objects| drop(objects.insert(key.into(), bytes)))
     }
 
-    fn create(&self, _: &str, _: Vec<u8>) -> io::Result<bool> {
-        Err(io::ErrorKind::TimedOut.into())
+    fn create(&self, key: &str, bytes: Vec<u8>) -> io::Result<bool> {
+        let mut objects = self.reach()?;
+        Ok(!objects.contains_key(key) && objects.insert(key.into(), bytes).is_none())
     }
 
-    fn list(&self, _: &str) -> io::Result<Vec<String>> {
-        Err(io::ErrorKind::TimedOut.into())
+    fn list(&self, directory: &str) -> io::Result<Vec<String>> {
+        let name = |key: &String| Some(key.strip_prefix(directory)?.strip_prefix('/')?.into());
+        Ok(self.reach()?.keys().filter_map(name).collect())
     }
 
-    fn delete(&self, _: &[String]) -> io::Result<()> {
-        Err(io::ErrorKind::TimedOut.into())
+    fn delete(&self, keys: &[String]) -> io::Result<()> {
+        self.reach().map(|mut objects| objects.retain(|key, _| !keys.contains(key)))
     }
+}
+
+#[test]
+fn an_effect_waits_for_the_bucket_and_a_guest_that_gives_up_meanwhile_may_try_again() {
+    let (rig, bucket) = (paying(), Arc::<Unsteady>::default());
+    rig.workspaces.connect(bucket.clone(), Options::default()).unwrap();
+    let (guest, hung) = (rig.guest(&rig.main), bucket.reach().unwrap());
+    let entries = || rig.egress.ledger.list(rig.main.volume()).unwrap().len();
+    let mut waiting = guest.connect("POST http://pay.test:PORT/pay HTTP/1.1\r\n\r\n");
+    eventually("it is entered", || entries() == 1);
+    waiting.shutdown(Shutdown::Write).unwrap();
+    assert_eq!(waiting.read(&mut [0]).unwrap(), 0);
+    drop(hung);
+    eventually("it is withdrawn", || entries() == 0);
+    assert!(rig.web.requests("/pay").is_empty());
+    guest.expect(PAY, 201);
 }
 
 #[test]
@@ -184,13 +240,13 @@ fn an_entry_that_cannot_be_synced_stops_nobody_unless_its_action_was_done() {
         let (method, host) = ("SEND".into(), host.into());
         ledger.record(&fork, Action { method, host, path: String::new(), body_hash: None }, done)
     };
-    rig.workspaces.connect(Arc::new(Down), Options::default()).unwrap();
-    volume.set_waits_for_remote(true).unwrap();
+    let bucket = Arc::new(Unsteady { is_down: true.into(), ..Unsteady::default() });
+    rig.workspaces.connect(bucket.clone(), Options::default()).unwrap();
     assert!(guest.expect(PAY, 503).contains("nothing was sent"));
     record("pay.test", false).unwrap_err();
-    record("api.test", true).unwrap_err();
+    record("api.test", true).unwrap();
 
-    volume.set_waits_for_remote(false).unwrap();
+    bucket.is_down.store(false, Ordering::SeqCst);
     assert_eq!(ledger.list(volume).unwrap().len(), 1);
     guest.expect("-d x https://api.test:PORT/", 409);
     guest.expect(PAY, 201);

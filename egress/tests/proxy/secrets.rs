@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader};
 use std::process::Stdio;
 use std::sync::{Arc, Barrier};
 
-use ramet_egress::{Binding, Placement};
+use ramet_egress::{Audience, Placement};
 use ramet_tests::web::reply;
 
 use crate::rig::Rig;
@@ -13,10 +13,10 @@ const VALUE: &str = "s3cret/value+1";
 /// `me:VALUE` in base64.
 const BASIC: &str = "bWU6czNjcmV0L3ZhbHVlKzE=";
 
-fn set(rig: &Rig, placement: Placement, volume: Option<u64>) {
+fn set(rig: &Rig, placement: Placement, audience: Audience) {
     let hosts = vec![format!("api.test:{}", rig.web.port).parse().unwrap()];
-    let binding = Binding { name: "key".into(), hosts, placement, volume };
-    rig.egress.secrets.set(binding, &format!("{VALUE}\r\n")).unwrap();
+    let value = format!("{VALUE}\r\n");
+    rig.egress.secrets.set("key".into(), hosts, placement, audience, &value).unwrap();
 }
 
 #[test]
@@ -32,7 +32,7 @@ fn a_secret_replaces_its_header_and_is_scrubbed_from_an_echo() {
         (Placement::Basic("me".into()), "authorization", format!("Basic {BASIC}")),
         (Placement::Header("X-Key".into()), "x-key", VALUE.into()),
     ] {
-        set(&rig, placement, None);
+        set(&rig, placement, Audience::AllVolumes);
         let arguments = format!("-i --compressed -H {name}:dummy https://api.test:PORT/");
         let echo = guest.expect(&arguments, 200);
         let request = rig.web.requests("").pop().unwrap();
@@ -48,15 +48,17 @@ fn a_secret_goes_to_no_other_host_or_volume_and_never_in_the_clear() {
         Some(to) if request.path == "/moved" => reply(out, &format!("302 \r\nLocation: {to}"), b""),
         _ => reply(out, "200 OK", b""),
     });
-    set(&rig, Placement::Bearer, Some(rig.main.volume().id().0));
+    set(&rig, Placement::Bearer, Audience::Volume(rig.main.volume().id()));
     let guest = rig.guest(&rig.main);
     guest.expect("-H X-To:https://files.test:PORT/other https://api.test:PORT/moved", 302);
     assert!(rig.web.requests("/other").is_empty());
     guest.expect("-L -H X-To:https://files.test:PORT/other https://api.test:PORT/moved", 200);
     guest.expect("http://api.test:PORT/other", 200);
-    set(&rig, Placement::Bearer, Some(!rig.main.volume().id().0));
+    rig.egress.secrets.delete("key").unwrap();
+    let other = rig.workspaces.create_volume("other").unwrap();
+    set(&rig, Placement::Bearer, Audience::Volume(other.volume().id()));
     guest.expect("https://api.test:PORT/other", 200);
-    set(&rig, Placement::Bearer, None);
+    set(&rig, Placement::Bearer, Audience::AllVolumes);
     rig.egress.secrets.delete("key").unwrap();
     guest.expect("https://api.test:PORT/other", 200);
     let has_it = rig.web.requests("").into_iter().map(|request| request.head.contains(VALUE));
@@ -66,7 +68,7 @@ fn a_secret_goes_to_no_other_host_or_volume_and_never_in_the_clear() {
 #[test]
 fn a_reply_that_cannot_be_searched_is_withheld() {
     let rig = Rig::new(|_, out| reply(out, "200 OK\r\nContent-Encoding: gzip", b"packed"));
-    set(&rig, Placement::Bearer, None);
+    set(&rig, Placement::Bearer, Audience::AllVolumes);
     let guest = rig.guest(&rig.main);
     assert!(!guest.expect("https://api.test:PORT/", 502).contains("packed"));
     assert_eq!(guest.curl("https://files.test:PORT/"), "packed 200");
@@ -85,7 +87,7 @@ fn each_event_of_a_stream_arrives_before_the_next_is_sent() {
         }
         Ok(())
     });
-    set(&rig, Placement::Bearer, None);
+    set(&rig, Placement::Bearer, Audience::AllVolumes);
     let guest = rig.guest(&rig.main);
     let mut curl =
         guest.command("-N https://api.test:PORT/").stdout(Stdio::piped()).spawn().unwrap();

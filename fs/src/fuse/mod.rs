@@ -41,7 +41,10 @@ pub enum Scope {
     /// The files of one ref.
     Ref(Files),
     /// Every ref, as `VOLUME/REF/PATH`.
-    Store,
+    Store {
+        /// Other users cannot enter it, even if it is root's.
+        is_private: bool,
+    },
 }
 
 /// How a mount shows it.
@@ -107,7 +110,7 @@ impl Mount {
                 let is_branch = files.reference().kind() != ramet_store::RefKind::Checkpoint;
                 (format!("ramet:{}", files.reference().label()), is_branch)
             }
-            Scope::Store => ("ramet".into(), true),
+            Scope::Store { .. } => ("ramet".into(), true),
         };
         let mut config = config();
         config.mount_options.extend([
@@ -119,7 +122,8 @@ impl Mount {
             if is_writable && !options.read_only { MountOption::RW } else { MountOption::RO },
         ]);
         // Only root may let other users in; the kernel then checks their permissions as usual.
-        config.acl = if geteuid().is_root() { SessionACL::All } else { SessionACL::Owner };
+        let is_shared = geteuid().is_root() && !matches!(scope, Scope::Store { is_private: true });
+        config.acl = if is_shared { SessionACL::All } else { SessionACL::Owner };
         let mut mount = Self::serve(workspaces, scope, options, HOST_BACKGROUND, |adapter| {
             let turns = adapter.turns.clone();
             let session = Session::new(adapter, path, &config)?;
@@ -163,7 +167,7 @@ impl Mount {
             Scope::Ref(files) => {
                 View::of_ref(&files, root, options.resume.as_deref()).map_err(io::Error::other)?
             }
-            Scope::Store => {
+            Scope::Store { .. } => {
                 let view = View::of_store(root);
                 workspaces.store_views.lock().push(Arc::downgrade(&view));
                 view

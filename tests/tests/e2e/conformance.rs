@@ -15,7 +15,9 @@ fn fixture(name: &str) -> PathBuf {
 #[test]
 fn pjdfstest_finds_no_failure_as_root() {
     assert!(rustix::process::geteuid().is_root(), "pjdfstest switches users, so it needs root");
-    let (ramet, main) = empty_volume();
+    let (ramet, _) = empty_volume();
+    ramet.ok("mount app shared");
+    let main = ramet.dir().join("shared");
     std::fs::set_permissions(ramet.dir(), std::fs::Permissions::from_mode(0o755)).unwrap();
     let mut suite = ramet.program("pjdfstest");
     suite.arg("-c").arg(fixture("pjdfstest.toml")).arg("-p").arg(main).arg("-s").arg(ramet.dir());

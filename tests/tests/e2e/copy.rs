@@ -34,6 +34,18 @@ fn a_folder_goes_in_across_and_out_unchanged() {
 }
 
 #[test]
+fn a_terabyte_of_holes_goes_in_across_and_out() {
+    let ramet = unmounted();
+    let script = r#"mkdir in; truncate -s 1T in/huge; echo data | dd of=in/huge bs=1G seek=700 conv=notrunc status=none
+        for round in 1 2; do ramet cp ./in/huge app/main/file; ramet cp ./in app/main; done >&2
+        (ramet create other; ramet cp app/main/in other/main; ramet cp app/main/file ./file; ramet cp other/main/in ./out) >&2
+        for copy in file out/huge; do
+            test $(du -k $copy | cut -f1) -lt 1024; stat -c %s $copy; dd if=$copy bs=1 skip=700G count=5 status=none
+        done"#;
+    assert_eq!(ramet.sh("", script), "1099511627776\ndata\n".repeat(2));
+}
+
+#[test]
 fn a_copy_lands_where_cp_would_put_it() {
     let ramet = unmounted();
     let script = r#"ramet cp ./project/hard app/main/renamed; ramet cp ./project/hard app/main/new/

@@ -47,6 +47,7 @@ fn a_secret_is_stored_privately_and_never_shown() {
     let set = |value: &str, arguments: &str| {
         ramet.try_sh("", &format!("printf '{value}' | ramet secret set {arguments}"))
     };
+    ramet.ok("create app");
     let shown = set(r"value-of-the-key\n", "key --host a.test --header X-Key").ok();
     ramet.restart();
     let shown = shown + &ramet.ok("secret list") + &ramet.ok("--json secret list");
@@ -63,6 +64,31 @@ fn a_secret_is_stored_privately_and_never_shown() {
     assert_eq!(ramet.names("secret list"), ["key"]);
     ramet.ok("secret delete key");
     ramet.fails("secret delete key").says(1, &["no secret"]);
+}
+
+#[test]
+fn a_secret_is_one_volumes_unless_all_are_asked_for_and_goes_with_it() {
+    let ramet = Ramet::start();
+    let set = |name: &str, flags: &str| {
+        let set = format!("ramet --json secret set {name} --host {name}.test {flags}");
+        ramet.try_sh("", &format!("echo value-of-{name} | {set} | jq -j .scope"))
+    };
+    let on_disk = || std::fs::read_to_string(ramet.store().join("egress/secrets.json")).unwrap();
+    assert_eq!(set("a", "").status, 2);
+    ramet.ok("create app");
+    assert_eq!(set("a", "").ok(), "app");
+    ramet.ok("create web");
+    set("b", "").says(2, &["the store has 2", "--scope VOLUME", "--all-volumes"]);
+    assert_eq!([set("b", "--scope web").ok(), set("c", "--all-volumes").ok()], ["web", "null"]);
+    assert_eq!(["a", "b", "c"].map(|name| set(name, "").ok()), ["app", "web", "null"]);
+    set("a", "--scope web").says(2, &["another volume's"]);
+
+    ramet.sh("", "ramet delete app --yes; ramet create app");
+    assert!(!on_disk().contains("value-of-a"));
+    assert_eq!(ramet.names("secret list"), ["c", "b"]);
+    ramet.sh("", r#"eval "$(ramet env)"; aws s3 rb s3://web"#);
+    assert_eq!(ramet.names("secret list"), ["c"]);
+    ramet_tests::eventually("it has left the disk", || !on_disk().contains("value-of-b"));
 }
 
 #[test]
@@ -116,19 +142,62 @@ fn the_ledger_outlives_its_host() {
     };
     let set = format!("remote set file://{}/remote", new.dir().display());
     old.sh("", &format!("ramet {set}; ramet create app; ramet branch app try"));
+    let lost = old.json("remote show")["host"].as_str().unwrap().to_owned();
     assert_eq!(record(&old, "try"), 200);
     old.ok("sync");
-    let lost = old.json("remote show")["host"].as_str().unwrap().to_owned();
+    assert_eq!(pay(&old, "try", "last"), 200);
     old.kill();
     drop(old);
 
     new.ok(set);
     new.run("branch app next").says(0, &["SEND mail.test by app/try"]);
-    assert_eq!(record(&new, "next"), 409);
+    assert_eq!([record(&new, "next"), pay(&new, "next", "last")], [409, 409]);
     new.sh("", &format!("ramet host forget {lost}; ramet gc; ramet sync"));
     new.restart();
     assert_eq!([record(&new, "main"), record(&new, "try")], [409, 200]);
     new.ok("ledger ack app/main");
     assert_eq!(record(&new, "main"), 200);
-    assert_eq!(new.json("ledger list app").as_array().unwrap().len(), 3);
+    assert_eq!(new.json("ledger list app").as_array().unwrap().len(), 4);
+}
+
+/// Hosts that share `app`, each with a branch `try-N` of its own.
+fn hosts<const N: usize>() -> [Ramet; N] {
+    let hosts = [(); N].map(|()| Ramet::start());
+    let set = format!("remote set file://{}/remote", hosts[0].dir().display());
+    hosts[0].ok("create app");
+    for (index, host) in hosts.iter().enumerate() {
+        host.sh("", &format!("ramet {set}; ramet branch app try-{index}; ramet sync"));
+    }
+    hosts
+}
+
+fn pay(host: &Ramet, branch: &str, shop: &str) -> u16 {
+    let body = format!(r#"{{"method": "PAY", "host": "{shop}.test"}}"#);
+    host.api("POST", &format!("/v1/volumes/app/refs/{branch}/ledger"), &body).0
+}
+
+#[test]
+fn of_forks_that_act_at_once_on_three_hosts_one_gets_through() {
+    let hosts = hosts::<3>();
+    for round in 0..12 {
+        let mut answers = std::thread::scope(|scope| {
+            let racing = [0, 1, 2].map(|index| {
+                let host = &hosts[index];
+                scope.spawn(move || pay(host, &format!("try-{index}"), &format!("shop-{round}")))
+            });
+            racing.map(|racer| racer.join().unwrap())
+        });
+        answers.sort_unstable();
+        assert_eq!(answers, [200, 409, 409], "round {round}");
+    }
+    hosts[0].ok("sync");
+    assert_eq!(hosts[0].json("ledger list app").as_array().unwrap().len(), 12);
+}
+
+#[test]
+fn a_host_that_has_lost_a_branch_does_not_repeat_what_the_new_host_did() {
+    let [old, new] = hosts();
+    new.ok("takeover app/try-0");
+    assert_eq!(pay(&new, "try-0", "shop"), 200);
+    assert_ne!(pay(&old, "try-0", "shop"), 200);
 }

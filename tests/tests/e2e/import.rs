@@ -2,26 +2,9 @@
 
 use std::fs;
 
+use ramet_tests::awkward::AWKWARD_TREE;
 use ramet_tests::{Ramet, eventually, for_each_user};
 use tar::EntryType;
-
-/// Fills `source` with all that a folder can hold.
-const AWKWARD_TREE: &str = r#"
-    mkdir source && cd source
-    long=$(printf 'n%.0s' {1..200})
-    mkdir -p empty "deep/$long/$long" locked
-    echo deep > "deep/$long/$long/$long"
-    echo plain > plain && ln plain deep/hard && ln "deep/$long/$long/$long" long-hard
-    touch nothing $'line\nbreak' $'not-utf8-\xff' 'é ü' ./-dash
-    ln -s plain link && ln -s "/nowhere/$long" dangling && ln -s 'deep//./' odd-link
-    mkfifo fifo
-    head -c 3000000 /dev/urandom > large
-    truncate -s 50M sparse all-hole
-    for offset in {1..30}; do echo data | dd of=sparse bs=1M seek=$offset conv=notrunc status=none; done
-    setfattr -n user.note -v 0x000a3dff0a plain && setfattr -n 'user.a=b%c' -v dir empty
-    echo inside > locked/file && chmod 4750 large && chmod 400 locked/file && chmod 500 locked
-    touch -d '2001-02-03 04:05:06.123456789' plain empty && touch -h -d 2002-01-01 link
-    touch -d '1960-01-01' nothing"#;
 
 /// Every path under `dir`, with what an import must keep of it.
 fn listing(ramet: &Ramet, dir: &str, time: &str) -> String {
@@ -69,6 +52,9 @@ fn every_common_archive_format_gives_the_same_tree() {
         ("tar --format=pax --xattrs --sparse --sparse-version=0.0 -c", "%T@"),
         ("tar --format=pax --xattrs --sparse --sparse-version=0.1 -c", "%T@"),
         ("bsdtar -cz", "%Ts"),
+        ("bsdtar -cj", "%Ts"),
+        ("bsdtar -cJ --options compression-level=0", "%Ts"),
+        ("bsdtar -c --zstd", "%Ts"),
     ];
     for (index, (writer, time)) in writers.into_iter().enumerate() {
         ramet.sh("source", &format!("{writer} -f - . | ramet create app-{index} --from -"));
@@ -77,6 +63,56 @@ fn every_common_archive_format_gives_the_same_tree() {
         if writer.contains("xattrs") {
             assert_eq!(xattrs(&ramet, &main), xattrs(&ramet, "source"), "{writer}");
         }
+    }
+}
+
+#[test]
+fn a_zip_file_gives_what_unzip_does() {
+    let ramet = Ramet::start();
+    let fill = "mkdir -p source/a/empty; cd source; seq 99999 > a/text; echo run > 'é ü'; chmod 750 'é ü'; ln -s a/text link";
+    ramet.sh("", &format!("{fill}; touch -d '2001-02-03 04:05:06' a/text"));
+    let writers = [
+        "zip -qry ../0.zip .",
+        "zip -qryX -Z bzip2 ../1.zip .",
+        "bsdtar --format zip -cf - * | cat > ../2.zip",
+    ];
+    for (index, writer) in writers.into_iter().enumerate() {
+        let import = format!(
+            "unzip -q {index}.zip -d out-{index}; ramet create app-{index} --from - < {index}.zip"
+        );
+        ramet.sh("source", &format!("export LC_ALL=C.UTF-8; {writer}; cd ..; {import}"));
+        let main = format!("store.mnt/app-{index}/main");
+        assert_eq!(
+            listing(&ramet, &main, ""),
+            listing(&ramet, &format!("out-{index}"), ""),
+            "{writer}"
+        );
+        assert_eq!(ramet.sh(main, "date -r a/text '+%F %T'"), "2001-02-03 04:05:06\n");
+    }
+    let as_windows = r"import zipfile
+entry = zipfile.ZipInfo('a\\b.txt'); entry.create_system = 0
+with zipfile.ZipFile('windows.zip', 'w') as out: out.writestr(entry, 'text')";
+    ramet.sh(
+        "",
+        &format!(
+            "/usr/bin/python3 <<'END'\n{as_windows}\nEND\nramet create windows --from windows.zip"
+        ),
+    );
+    assert_eq!(ramet.sh("store.mnt/windows/main", "stat -c %a a/b.txt; cat a/b.txt"), "644\ntext");
+}
+
+#[test]
+fn other_tools_unpack_the_archive_of_a_ref_exactly() {
+    let ramet = Ramet::start();
+    ramet.sh("", AWKWARD_TREE);
+    let get = "curl -sSf --noproxy '*' --unix-socket store/api.sock http://localhost/v1/volumes/app/refs/main/archive";
+    ramet.sh("", &format!("ramet create app --from source; {get} > app.tar"));
+    for reader in ["tar", "bsdtar"] {
+        ramet.sh(
+            "",
+            &format!("mkdir {reader}; {reader} -C {reader} -xpf app.tar; touch -r source {reader}"),
+        );
+        assert_eq!(listing(&ramet, reader, "%T@"), listing(&ramet, "source", "%T@"), "{reader}");
     }
 }
 
@@ -118,7 +154,16 @@ fn a_broken_archive_is_refused_and_leaves_nothing() {
         ("echo some notes > bad".to_owned(), "not a tar archive"),
         ("seq 1000000 > bad".to_owned(), "not a tar archive"),
         (": > bad".to_owned(), "empty"),
-        ("bsdtar --format zip -cf bad source/b".to_owned(), "zip"),
+        ("xz -0 < whole > bad; truncate -s -4 bad".to_owned(), "broken"),
+        ("bzip2 -1 < whole > bad; truncate -s -4 bad".to_owned(), "broken"),
+        ("zip -q0 - source/a | cat > bad; truncate -s -30 bad".to_owned(), "cut short"),
+        (
+            "zip -q in.zip source/b; zip -q0 out.zip in.zip whole; head -c 9999 out.zip > bad"
+                .to_owned(),
+            "cut short",
+        ),
+        (format!("cp out.zip bad; {} count=8", overwrite(50_000)), "broken"),
+        ("zip -qP word - source/b | cat > bad".to_owned(), "password"),
     ];
     for (script, cause) in cases {
         ramet.sh("", &script);

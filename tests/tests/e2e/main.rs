@@ -13,6 +13,7 @@ mod damage;
 mod diff;
 mod egress;
 mod import;
+mod import_git;
 mod limits;
 mod load;
 mod metrics;

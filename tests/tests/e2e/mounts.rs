@@ -86,3 +86,23 @@ fn a_directory_that_another_program_unmounted_can_be_mounted_again() {
     ramet_tests::eventually("the daemon notices", || ramet.ok("status").contains("is down"));
     assert_eq!(ramet.sh("", "ramet mount app work >&2 && cat work/file"), "ours\n");
 }
+
+#[test]
+fn the_automatic_mount_is_closed_to_other_users_as_root() {
+    let (ramet, _) = empty_volume();
+    ramet.sh("", "chmod 755 . && echo ours > store.mnt/app/main/file && ramet mount --all shared");
+    let as_nobody = |path: &str| {
+        ramet.try_sh("", &format!("setpriv --reuid 65534 --regid 65534 --clear-groups cat {path}"))
+    };
+    let check = || {
+        as_nobody("store.mnt/app/main/file").says(1, &["Permission denied"]);
+        assert_eq!(as_nobody("shared/app/main/file").ok(), "ours\n");
+    };
+    check();
+    // The first release saved the automatic mount like any other.
+    let forget =
+        "jq 'del(.mounts[].private)' store/settings.json >old && cp old store/settings.json";
+    ramet.sh("", &format!("ramet stop && {forget}"));
+    ramet.serve("");
+    check();
+}

@@ -84,13 +84,48 @@ for_each_user! {
 }
 
 #[test]
+fn a_pull_uses_each_kind_of_docker_login_and_waits_for_a_busy_registry() {
+    let lab = Lab::new("");
+    let images = Images::new(&lab);
+    let helpers = r#"helper() { printf '#!/bin/sh\n%s\n' "grep -q 127.0.0.1; echo '$2'; exit $3" >docker-credential-$1; }
+        helper word '{"Username": "me", "Secret": "word"}' 0; helper token '{"Username": "<token>", "Secret": "identity"}' 0
+        helper locked 'the keyring is locked' 1; chmod +x docker-credential-*"#;
+    lab.sh(".", helpers);
+    let pull = |name: &str, config: &str| {
+        let script = format!(
+            "echo '{config}' >config.json; export DOCKER_CONFIG=$PWD PATH=$PWD:$PATH
+             ramet vm create app --disk-size 32M --image HOST/team/{name}:v1 >&2
+             ramet cat --root-disk app/main/etc/version; ramet vm remove app/main >&2"
+        );
+        lab.try_sh(".", &script.replace("HOST", &images.registry))
+    };
+    for config in [
+        r#"{"auths": {"HOST": {"auth": "bWU6d29yZA=="}}}"#,
+        r#"{"auths": {"https://HOST": {"username": "me", "password": "word"}}}"#,
+        r#"{"auths": {"HOST": {"auth": "bWU6", "identitytoken": "identity"}}}"#,
+        r#"{"auths": {"HOST": {}}, "credsStore": "word"}"#,
+        r#"{"credsStore": "locked", "credHelpers": {"HOST": "token"}}"#,
+    ] {
+        assert_eq!(pull("private", config).ok(), "new", "{config}");
+    }
+    let locked = r#"{"credsStore": "locked"}"#;
+    pull("private", locked)
+        .says(1, &["docker-credential-locked says the keyring is locked", "docker login"]);
+    pull("private", r#"{"auths": {"HOST": {"auth": "bWU6"}}}"#).says(1, &["with the saved login"]);
+    assert_eq!(pull("busy", locked).ok(), "new");
+    pull("full", "{}").says(1, &["429", "try again later"]);
+}
+
+#[test]
 fn bad_images_are_refused_and_leave_no_machine() {
     let lab = Lab::new("");
     let images = Images::new(&lab);
     lab.sh(".", "head -c 200 root.tar.gz >cut.tar.gz; echo text >note; cp -r layout forged; for blob in forged/blobs/*/*; do echo >>$blob; done");
     let refusals = [
         ("--image ./missing", "does not exist"),
-        ("--image cut.tar.gz", "cannot be unpacked"),
+        ("--image cut.tar.gz", "ends too early"),
+        ("--image several.tar", "several images: a:1, b:2"),
+        ("--image several", "several images: a, b"),
         ("--image note", "cannot use the image"),
         ("--image climbing.tar", "climbs out"),
         ("--image deep.tar", "too long a path"),

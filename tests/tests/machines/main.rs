@@ -5,6 +5,7 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod archives;
 mod egress;
 mod emulated_host;
 mod exec;

@@ -5,8 +5,9 @@ use std::fs::{self, File};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
+use ramet_fs::archive::decompress;
+
 use super::modules;
-use crate::compression::decompress;
 use crate::error::Doing;
 use crate::{Error, Result};
 

@@ -2,12 +2,13 @@
 
 use std::collections::HashMap;
 use std::fs::{self, File};
-use std::io::{BufReader, Read};
+use std::io::Read;
 use std::path::Path;
+
+use ramet_fs::archive::decompress;
 
 use super::cpio;
 use crate::Result;
-use crate::compression::decompress;
 use crate::error::Doing;
 
 /// One that `modules.dep` does not list is built in. ext4 asks for CRC32C without depending on it.
@@ -36,7 +37,7 @@ pub fn archive(tree: &Path) -> Result<Vec<u8>> {
     archive.directory("modules");
     for (index, path) in order.iter().enumerate() {
         let mut module = Vec::new();
-        let file = File::open(tree.join(path)).and_then(|file| decompress(BufReader::new(file)));
+        let file = File::open(tree.join(path)).and_then(decompress);
         file.and_then(|mut file| file.read_to_end(&mut module))
             .doing(format_args!("read the module {path}"))?;
         archive.file(&format!("modules/{index:03}-{}.ko", name(path)), &module);

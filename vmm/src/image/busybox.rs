@@ -3,9 +3,10 @@
 use std::fs;
 use std::process::Command;
 
-use tar::{Builder, EntryType, Header};
+use ramet_fs::Timestamp;
+use ramet_fs::archive::{Content, Data, Member};
 
-use super::Layers;
+use super::layers::{Layers, Role};
 use crate::error::Doing;
 use crate::{Error, Result, programs};
 
@@ -21,40 +22,22 @@ pub fn install(layers: &mut Layers) -> Result<()> {
     }
     let applets = Command::new(&path).arg("--list").output().doing("run busybox")?.stdout;
 
-    let mut archive = Builder::new(Vec::new());
-    let mut add = |path: &str, kind, mode, content: &[u8]| {
-        let mut header = Header::new_gnu();
-        header.set_entry_type(kind);
-        header.set_mode(mode);
-        if kind == EntryType::Symlink {
-            header.set_size(0);
-            return archive.append_link(
-                &mut header,
-                path,
-                String::from_utf8_lossy(content).as_ref(),
-            );
-        }
-        header.set_size(content.len() as u64);
-        archive.append_data(&mut header, path, content)
+    let mut add = |path: &str, content, mode, mut bytes: &[u8]| {
+        let data = Data::new(&content, &mut bytes);
+        layers.add(Member::new(path, content, mode, Timestamp::default()), data, Role::Whole)
     };
-    let mut fill = || {
-        add("bin/busybox", EntryType::Regular, 0o755, &program)?;
-        for applet in
-            String::from_utf8_lossy(&applets).lines().filter(|applet| *applet != "busybox")
-        {
-            add(&format!("bin/{applet}"), EntryType::Symlink, 0o777, b"busybox")?;
-        }
-        add("usr/bin", EntryType::Symlink, 0o777, b"../bin")?;
-        add(
-            "etc/passwd",
-            EntryType::Regular,
-            0o644,
-            b"root:x:0:0::/root:/bin/sh\nnobody:x:65534:65534::/:/bin/sh\n",
-        )?;
-        add("etc/group", EntryType::Regular, 0o644, b"root:x:0:\nnogroup:x:65534:\n")?;
-        add("root", EntryType::Directory, 0o700, b"")?;
-        add("tmp", EntryType::Directory, 0o1777, b"")
-    };
-    let bytes = fill().and_then(|()| archive.into_inner()).doing("pack busybox")?;
-    layers.apply(&bytes[..], false)
+    let files = [
+        ("bin/busybox", 0o755, &program[..]),
+        ("etc/passwd", 0o644, b"root:x:0:0::/root:/bin/sh\nnobody:x:65534:65534::/:/bin/sh\n"),
+        ("etc/group", 0o644, b"root:x:0:\nnogroup:x:65534:\n"),
+    ];
+    for (path, mode, bytes) in files {
+        add(path, Content::dense(bytes.len() as u64), mode, bytes)?;
+    }
+    for applet in String::from_utf8_lossy(&applets).lines().filter(|applet| *applet != "busybox") {
+        add(&format!("bin/{applet}"), Content::Symlink("busybox".into()), 0o777, b"")?;
+    }
+    add("usr/bin", Content::Symlink("../bin".into()), 0o777, b"")?;
+    add("root", Content::Directory, 0o700, b"")?;
+    add("tmp", Content::Directory, 0o1777, b"")
 }

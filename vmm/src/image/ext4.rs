@@ -1,36 +1,44 @@
-//! Makes an ext4 file system from a folder with `mke2fs`, and then has `debugfs` set what only root could
-//! have set in the folder: owners, special modes, devices and extended attributes.
+//! Makes an ext4 file system from a folder, with `mke2fs`.
 
 use std::fs::{self, File, Metadata};
-use std::io::{self, Write};
-use std::os::unix::ffi::OsStrExt;
+use std::io::{self, Seek};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 
+use ramet_fs::archive::local;
+
+use super::mend::{Attributes, Script};
 use crate::error::Doing;
 use crate::{Error, Result, programs};
 
 /// Free space of a root disk whose size is not given. It costs nothing until it is used.
 const SPARE_BYTES: u64 = 8 << 30;
 
-/// What a path should be.
-#[derive(Clone, Default)]
-pub struct Attributes {
-    /// With the bits of its type.
-    pub mode: u32,
-    pub uid: u64,
-    pub gid: u64,
-    pub mtime: u64,
-    pub device: (u32, u32),
-    pub xattrs: Vec<(String, Vec<u8>)>,
-}
-
-/// Whether the file at `path` holds a file system already.
-pub fn is_image(path: &Path) -> bool {
-    let mut magic = [0; 2];
-    File::open(path).and_then(|file| file.read_exact_at(&mut magic, 1080)).is_ok()
-        && magic == [0x53, 0xef]
+/// Whether the file at `path` holds a file system already. One that is cut short is refused.
+pub fn is_image(path: &Path) -> Result<bool> {
+    let (Ok(mut file), mut superblock) = (File::open(path), [0; 1024]) else { return Ok(false) };
+    if file.read_exact_at(&mut superblock, 1024).is_err() {
+        return Ok(false);
+    }
+    let field = |at: usize| u64::from(u32::from_le_bytes(superblock.as_chunks().0[at / 4]));
+    let (magic, block_shift, revision) = (field(0x38) & 0xffff, field(0x18), field(0x4c));
+    // The magic number alone is at that place in one of 65,536 compressed archives.
+    if magic != 0xef53 || block_shift > 6 || revision > 1 {
+        return Ok(false);
+    }
+    let is_64_bit = field(0x60) & 0x80 != 0;
+    let blocks = field(0x4) | if is_64_bit { field(0x150) << 32 } else { 0 };
+    let (needed, found) =
+        (blocks.saturating_mul(1024 << block_shift), file.seek(io::SeekFrom::End(0))?);
+    if found < needed {
+        let why = format!(
+            "{} is cut short: it has {found} of its file system's {needed} bytes",
+            path.display()
+        );
+        return Err(Error::refused(why, "fetch or copy the image again"));
+    }
+    Ok(true)
 }
 
 /// A disk with the contents of `folder`. What the calling user owns there, root owns in the guest.
@@ -50,9 +58,10 @@ pub fn from_folder(folder: &Path, disk: &Path, size_bytes: Option<u64>) -> Resul
             io::Result::Ok(found)
         };
         let found = visit().doing(format_args!("read {}", at.display()))?;
-        let owner = |id: u32, ours| if id == ours { 0 } else { id.into() };
+        let owner = |id: u32, ours| if id == ours { 0 } else { id };
         let (uid, gid) = (owner(found.uid(), user), owner(found.gid(), group));
-        wanted.push((path, Attributes { mode: found.mode(), uid, gid, ..Attributes::default() }));
+        let (mode, mtime) = (found.mode(), found.modified()?.into());
+        wanted.push((path, Attributes { mode, uid, gid, mtime, ..Attributes::default() }));
     }
     make(folder, &wanted, disk, size_bytes)
 }
@@ -64,36 +73,42 @@ pub fn make(
     disk: &Path,
     size_bytes: Option<u64>,
 ) -> Result<()> {
-    let scratch = disk.parent().unwrap_or(disk);
-    let mut script = Script { text: Vec::new(), scratch, values: 0 };
-    let mut content_bytes = 0;
-    for (path, attributes) in wanted {
-        let found = fs::symlink_metadata(folder.join(path))
-            .doing(format_args!("read {}", path.display()))?;
-        content_bytes += found.len().next_multiple_of(4096) + 4096;
-        script.mend(&Path::new("/").join(path), &found, attributes)?;
+    let (mut content_bytes, mut copied) = (0, Vec::new());
+    for (path, _) in wanted {
+        let at = folder.join(path);
+        let measured =
+            fs::symlink_metadata(&at).and_then(|found| Ok((data_bytes(&at, &found)?, found)));
+        let (bytes, found) = measured.doing(format_args!("read {}", path.display()))?;
+        content_bytes += bytes.next_multiple_of(4096) + 4096;
+        copied.push(found);
     }
     let size_bytes = size_bytes.unwrap_or((content_bytes + SPARE_BYTES).next_multiple_of(1 << 30));
     File::create(disk).and_then(|file| file.set_len(size_bytes)).doing("make the disk's file")?;
 
     let mut mke2fs = tool("mke2fs")?;
     // The holes of a new file read as zeros already, so the guest has no table left to clear.
-    mke2fs.args(["-q", "-F", "-t", "ext4", "-b", "4096", "-m", "0", "-L", "root"]);
+    mke2fs.args(["-q", "-F", "-t", "ext4", "-b", "4096", "-I", "256", "-m", "0", "-L", "root"]);
     mke2fs
         .args(["-E", "root_owner=0:0,lazy_itable_init=0,lazy_journal_init=1", "-d"])
         .arg(folder)
         .arg(disk);
     run(&mut mke2fs)?;
-    if script.text.is_empty() {
-        return Ok(());
+    let mut script = Script::new(disk);
+    for ((path, attributes), found) in wanted.iter().zip(&copied) {
+        script.mend(&Path::new("/").join(path), found, attributes)?;
     }
-    fs::write(scratch.join("script"), script.text).doing("write a temporary file")?;
-    let output = run(tool("debugfs")?.current_dir(scratch).args(["-w", "-f", "script"]).arg(disk))?;
-    // It prints its version, and exits with 0 whatever became of the commands.
-    match String::from_utf8_lossy(&output.stderr).lines().nth(1) {
-        Some(complaint) => Err(Error::Image(format!("debugfs: {complaint}"))),
-        None => Ok(()),
+    script.run()
+}
+
+/// A file's size without its holes.
+fn data_bytes(at: &Path, found: &Metadata) -> io::Result<u64> {
+    if !local::may_have_holes(found) {
+        return Ok(found.len());
     }
+    Ok(local::data_ranges(&File::open(at)?, found.len())?
+        .iter()
+        .map(|range| range.end - range.start)
+        .sum())
 }
 
 /// Copies the file system in `image` to `disk`, with a new size.
@@ -107,11 +122,11 @@ pub fn resize(image: &Path, disk: &Path, size_bytes: u64) -> Result<()> {
     run(tool("resize2fs")?.arg(disk).arg(format!("{}K", size_bytes / 1024))).map(drop)
 }
 
-fn tool(name: &str) -> Result<Command> {
+pub fn tool(name: &str) -> Result<Command> {
     programs::find(name, None, "install e2fsprogs").map(Command::new)
 }
 
-fn run(command: &mut Command) -> Result<Output> {
+pub fn run(command: &mut Command) -> Result<Output> {
     let name = Path::new(command.get_program())
         .file_name()
         .unwrap_or_default()
@@ -128,70 +143,5 @@ fn run(command: &mut Command) -> Result<Output> {
             Err(Error::refused("the image does not fit its disk", "give a larger --disk-size"))
         }
         false => Err(Error::Image(format!("{name}: {complaint}"))),
-    }
-}
-
-/// Commands for `debugfs`.
-struct Script<'a> {
-    text: Vec<u8>,
-    scratch: &'a Path,
-    values: u32,
-}
-
-impl Script<'_> {
-    fn mend(&mut self, path: &Path, found: &Metadata, wanted: &Attributes) -> Result<()> {
-        let bytes = path.as_os_str().as_bytes();
-        let mut set = |field: &str, value: u64| {
-            self.line("set_inode_field", bytes, &format!("{field} {value}"))
-        };
-        let fields = [
-            ("uid", found.uid(), wanted.uid),
-            ("gid", found.gid(), wanted.gid),
-            ("mode", found.mode(), wanted.mode.into()),
-        ];
-        // mke2fs takes nothing of the root from the folder.
-        for (field, found, wanted) in fields {
-            if u64::from(found) != wanted || bytes == b"/" {
-                set(field, wanted)?;
-            }
-        }
-        if (found.mode() ^ wanted.mode) & libc::S_IFMT != 0 {
-            // An empty file stands in for a special one. Its extent header makes way for the device number.
-            let (major, minor) =
-                (u64::from(wanted.device.0 & 0xfff), u64::from(wanted.device.1 & 0xf_ffff));
-            let device = (minor & 0xff) | (major << 8) | ((minor & !0xff) << 12);
-            [("flags", 0), ("block[0]", 0), ("block[1]", device)]
-                .into_iter()
-                .try_for_each(|(field, value)| set(field, value))?;
-            // Its directory entry holds a type too, which only a new link takes from the inode.
-            const ASIDE: &str = "/lost+found/special";
-            self.line("ln", bytes, ASIDE)?;
-            self.line("unlink", bytes, "")?;
-            self.line(&format!("ln {ASIDE}"), bytes, "")?;
-            self.line("unlink", ASIDE.as_bytes(), "")?;
-        }
-        let plain = |name: &str| {
-            name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
-        };
-        for (name, value) in wanted.xattrs.iter().filter(|(name, _)| plain(name)) {
-            self.values += 1;
-            let file = format!("value-{}", self.values);
-            fs::write(self.scratch.join(&file), value).doing("write a temporary file")?;
-            self.line(&format!("ea_set -f {file}"), bytes, &format!("-- {name}"))?;
-        }
-        Ok(())
-    }
-
-    fn line(&mut self, command: &str, path: &[u8], arguments: &str) -> Result<()> {
-        // Either would end the line early, and make the rest of a name a command.
-        if path.contains(&b'\n') || path.contains(&b'\r') || path.len() + arguments.len() > 3000 {
-            return Err(Error::Image(format!(
-                "the name {:.200} has a line break or is too long",
-                path.escape_ascii()
-            )));
-        }
-        let quoted = path.split(|byte| *byte == b'"').collect::<Vec<_>>().join(&b"\"\""[..]);
-        let line = [command.as_bytes(), b" \"", &quoted, b"\" ", arguments.as_bytes(), b"\n"];
-        self.text.write_all(&line.concat()).doing("write a script")
     }
 }

@@ -1,21 +1,24 @@
-//! Stacks tar archives into one root.
+//! Stacks archives into one root.
 //!
 //! The tree is a map in memory, and file contents wait under numbers in a spool. So no name or symlink
 //! of an archive ever reaches the host's own path lookup, and owners and devices need no root.
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
-use std::io::{self, BufReader, Read};
+use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{PermissionsExt, symlink};
+use std::os::unix::fs::{FileExt, PermissionsExt, symlink};
 use std::path::{Component, Path, PathBuf};
+use std::time::SystemTime;
 
-use tar::EntryType;
+use ramet_fs::Kind;
+use ramet_fs::archive::{self, Data, Member, local};
+use rustix::fs::{CWD, Mode, mkfifoat};
 
-use super::ext4::Attributes;
-use crate::compression::decompress;
-use crate::error::{Doing, printable};
+use super::mend::Attributes;
+use super::top::Source;
+use crate::error::Doing;
 use crate::{Error, Result};
 
 const LINKS_FOLLOWED_MAX: usize = 40;
@@ -41,9 +44,20 @@ struct Node {
 #[derive(Clone)]
 enum Content {
     Directory,
-    File(PathBuf),
+    /// A file of the spool. For a device it is empty.
+    Spooled(PathBuf),
     Symlink(PathBuf),
-    Special,
+}
+
+/// What an archive is.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Role {
+    /// All of an image.
+    Whole,
+    /// A layer, whose `.wh.` entries delete.
+    Layer,
+    /// A layer that its digest shows to be whole. Some builders leave out the mark of its end.
+    CheckedLayer,
 }
 
 impl Layers {
@@ -54,35 +68,31 @@ impl Layers {
         Ok(layers)
     }
 
-    /// Adds an archive, packed or not, and reads it to its end. With `whiteouts`, `.wh.` entries delete.
-    pub fn apply(&mut self, archive: impl Read, whiteouts: bool) -> Result<()> {
+    /// Adds an archive, and reads it to its end.
+    pub fn apply(&mut self, input: impl Read, role: Role) -> Result<()> {
         self.layer += 1;
-        let unpack = || {
-            let mut archive =
-                tar::Archive::new(decompress(BufReader::with_capacity(1 << 16, archive))?);
-            archive.entries()?.try_for_each(|entry| self.add(&mut entry?, whiteouts))?;
-            io::copy(&mut archive.into_inner(), &mut io::sink()).map(drop)
-        };
-        unpack().map_err(|error| {
-            Error::Image(format!(
-                "the archive cannot be unpacked: {:.200}",
-                printable(error.to_string().as_bytes())
-            ))
-        })
+        let spool = self.spool.clone();
+        match archive::read(input, &spool, |member, data| self.add(member, data, role)) {
+            Err(Error::Archive(archive::Error::Empty | archive::Error::Unfinished))
+                if role == Role::CheckedLayer =>
+            {
+                Ok(())
+            }
+            result => result,
+        }
     }
 
-    /// Opens a file of the tree.
-    pub fn open(&self, path: &str) -> Option<File> {
-        match &self.nodes.get(&self.resolve(Path::new(path)).ok()?)?.content {
-            Content::File(spooled) => File::open(spooled).ok(),
-            _ => None,
-        }
+    /// Makes the folder `top` the root, and drops what is outside it.
+    pub fn descend(&mut self, top: &Path) {
+        let moved =
+            |(path, node): (PathBuf, Node)| Some((path.strip_prefix(top).ok()?.into(), node));
+        self.nodes = std::mem::take(&mut self.nodes).into_iter().filter_map(moved).collect();
     }
 
     /// Builds the tree under `root`, and returns what each path should be in the file system.
     pub fn lay_out(self, root: &Path) -> Result<Vec<(PathBuf, Attributes)>> {
-        let lay = |(path, node): (PathBuf, Node)| {
-            let at = root.join(&path);
+        for (path, node) in &self.nodes {
+            let at = root.join(path);
             // Where the true mode lets the owner in, it needs no mending later.
             let permit = |needed: u32| {
                 fs::set_permissions(
@@ -92,78 +102,87 @@ impl Layers {
             };
             let made = match &node.content {
                 Content::Directory => fs::create_dir_all(&at).and_then(|()| permit(0o700)),
-                Content::File(spooled) => fs::hard_link(spooled, &at).and_then(|()| permit(0o400)),
+                Content::Spooled(spooled) => {
+                    fs::hard_link(spooled, &at).and_then(|()| permit(0o400))
+                }
                 Content::Symlink(target) => symlink(target, &at),
-                Content::Special => File::create(&at).map(drop),
             };
-            made.doing(format_args!("unpack {}", path.display())).map(|()| (path, node.attributes))
+            made.doing(format_args!("unpack {path:?}"))?;
+        }
+        // mke2fs looks for each file that has a second link in a list of all the others.
+        fs::remove_dir_all(&self.spool).doing("remove a temporary folder")?;
+        let date = |(path, node): (PathBuf, Node)| {
+            local::set_time(&root.join(&path), node.attributes.mtime)
+                .doing(format_args!("unpack {path:?}"))?;
+            Ok((path, node.attributes))
         };
-        self.nodes.into_iter().map(lay).collect()
+        self.nodes.into_iter().map(date).collect()
     }
 
-    fn add(&mut self, entry: &mut tar::Entry<impl Read>, whiteouts: bool) -> io::Result<()> {
-        let kind = entry.header().entry_type();
-        if kind == EntryType::XGlobalHeader {
-            return Ok(());
-        }
-        let path = self.locate(&entry.path()?)?;
+    /// Adds one member.
+    pub fn add(&mut self, member: Member, data: Data, role: Role) -> Result<()> {
+        let path = self.locate(as_path(&member.path))?;
         let name = path.file_name().unwrap_or_default().as_bytes();
-        if let Some(hidden) = name.strip_prefix(b".wh.").filter(|_| whiteouts) {
+        if let Some(hidden) = name.strip_prefix(b".wh.").filter(|_| role != Role::Whole) {
             let parent = path.parent().unwrap_or(&path);
             self.make_directories(parent)?;
             match hidden {
                 b".wh..opq" => self.remove(parent, self.layer),
                 b"" | b"." | b".." => {}
-                _ => self.remove(&parent.join(std::ffi::OsStr::from_bytes(hidden)), self.layer),
+                _ => self.remove(&parent.join(as_path(hidden)), self.layer),
             }
             return Ok(());
         }
 
-        let mut attributes = attributes_of(entry)?;
-        let target = entry.link_name()?.unwrap_or_default().into_owned();
-        let content = match kind {
-            EntryType::Directory => Content::Directory,
-            EntryType::Symlink => Content::Symlink(target),
-            EntryType::Char | EntryType::Block | EntryType::Fifo => Content::Special,
-            EntryType::Link => {
-                let linked = self
-                    .nodes
-                    .get(&self.locate(&target)?)
-                    .filter(|node| !matches!(node.content, Content::Directory));
+        let mut attributes = attributes_of(&member)?;
+        let content = match &member.content {
+            archive::Content::Directory => Content::Directory,
+            archive::Content::Symlink(target) => Content::Symlink(as_path(target).into()),
+            archive::Content::HardLink(target) => {
+                let linked = self.nodes.get(&self.locate(as_path(target))?);
                 let linked = linked
+                    .filter(|node| !matches!(node.content, Content::Directory))
                     .ok_or_else(|| invalid(&path, "is a link to a file that is not there"))?;
                 attributes = linked.attributes.clone();
                 linked.content.clone()
             }
-            _ => Content::File(self.spool(entry, attributes.mtime)?),
+            content => Content::Spooled(self.spool(&path, content, data)?),
         };
         if !matches!(content, Content::Directory) {
-            self.remove(&path, u32::MAX);
-        }
-        match path.parent() {
-            Some(parent) => self.make_directories(parent)?,
-            None if kind != EntryType::Directory => {
+            if path.parent().is_none() {
                 return Err(invalid(Path::new("/"), "is not a directory"));
             }
-            None => {}
+            self.remove(&path, u32::MAX);
         }
+        path.parent().map_or(Ok(()), |parent| self.make_directories(parent))?;
         self.nodes.insert(path, Node { content, attributes, layer: self.layer });
         Ok(())
     }
 
-    fn spool(&mut self, entry: &mut tar::Entry<impl Read>, mtime: u64) -> io::Result<PathBuf> {
+    fn spool(
+        &mut self,
+        path: &Path,
+        content: &archive::Content,
+        mut data: Data,
+    ) -> Result<PathBuf> {
         self.spooled += 1;
-        let path = self.spool.join(self.spooled.to_string());
-        let mut file = File::create(&path)?;
-        if io::copy(entry, &mut file)? != entry.size() {
-            return Err(invalid(&entry.path()?, "is cut short"));
+        let (at, unpack) =
+            (self.spool.join(self.spooled.to_string()), format_args!("unpack {path:?}"));
+        if matches!(content, archive::Content::Special(Kind::Fifo, _)) {
+            return mkfifoat(CWD, &at, Mode::RUSR).doing(unpack).map(|()| at);
         }
-        file.set_modified(std::time::UNIX_EPOCH + std::time::Duration::from_secs(mtime))?;
-        Ok(path)
+        let file = File::create(&at).doing(unpack)?;
+        while let Some((offset, bytes)) = data.next_chunk()? {
+            file.write_all_at(&bytes, offset).doing(unpack)?;
+        }
+        if let archive::Content::File { size, .. } = content {
+            file.set_len(*size).doing(unpack)?;
+        }
+        Ok(at)
     }
 
     /// Where an entry goes: symlinks are followed in all but its last component.
-    fn locate(&self, path: &Path) -> io::Result<PathBuf> {
+    fn locate(&self, path: &Path) -> Result<PathBuf> {
         if path.components().any(|component| component == Component::ParentDir) {
             return Err(invalid(path, "climbs out with `..`"));
         }
@@ -172,7 +191,7 @@ impl Layers {
     }
 
     /// Follows symlinks as a chroot would.
-    fn resolve(&self, path: &Path) -> io::Result<PathBuf> {
+    fn resolve(&self, path: &Path) -> Result<PathBuf> {
         let reversed = |path: &Path| path.iter().rev().map(OsString::from).collect::<Vec<_>>();
         let (mut resolved, mut rest, mut followed) = (PathBuf::new(), reversed(path), 0);
         while let Some(name) = rest.pop() {
@@ -198,7 +217,7 @@ impl Layers {
         Ok(resolved)
     }
 
-    fn make_directories(&mut self, path: &Path) -> io::Result<()> {
+    fn make_directories(&mut self, path: &Path) -> Result<()> {
         let plain = self.plain_directory();
         for ancestor in path.ancestors() {
             let node = self.nodes.entry(ancestor.to_owned()).or_insert_with(|| plain.clone());
@@ -219,38 +238,62 @@ impl Layers {
     }
 
     fn plain_directory(&self) -> Node {
-        let attributes = Attributes { mode: libc::S_IFDIR | 0o755, ..Attributes::default() };
+        let (mode, mtime) = (libc::S_IFDIR | 0o755, SystemTime::now().into());
+        let attributes = Attributes { mode, mtime, ..Attributes::default() };
         Node { content: Content::Directory, attributes, layer: self.layer }
     }
 }
 
-fn attributes_of(entry: &mut tar::Entry<impl Read>) -> io::Result<Attributes> {
-    let extensions = entry.pax_extensions()?.into_iter().flatten().flatten();
-    let xattr = |pax: tar::PaxExtension| {
-        Some((pax.key().ok()?.strip_prefix("SCHILY.xattr.")?.into(), pax.value_bytes().into()))
+impl Source for Layers {
+    fn folders(&self, at: &Path) -> Vec<OsString> {
+        let below = self.nodes.range(at.to_owned()..).take_while(|(path, _)| path.starts_with(at));
+        let folders = below.filter(|(path, node)| {
+            path.parent() == Some(at) && matches!(node.content, Content::Directory)
+        });
+        folders.filter_map(|(path, _)| path.file_name().map(OsString::from)).collect()
+    }
+
+    fn has(&self, at: &Path) -> bool {
+        self.nodes.contains_key(at)
+    }
+
+    fn open(&self, at: &Path) -> Option<File> {
+        let Node { content, attributes, .. } = self.nodes.get(&self.resolve(at).ok()?)?;
+        match content {
+            Content::Spooled(spooled) if attributes.mode & libc::S_IFMT == libc::S_IFREG => {
+                File::open(spooled).ok()
+            }
+            _ => None,
+        }
+    }
+}
+
+fn attributes_of(member: &Member) -> Result<Attributes> {
+    let (kind, mode, device) = match member.content {
+        archive::Content::Directory => (Kind::Directory, member.mode, 0),
+        archive::Content::Symlink(_) => (Kind::Symlink, 0o777, 0),
+        archive::Content::Special(kind, device) => (kind, member.mode, device),
+        _ => (Kind::File, member.mode, 0),
     };
-    let xattrs = extensions.filter_map(xattr).collect();
-    let header = entry.header();
-    let kind = match header.entry_type() {
-        EntryType::Directory => libc::S_IFDIR,
-        EntryType::Symlink => libc::S_IFLNK,
-        EntryType::Char => libc::S_IFCHR,
-        EntryType::Block => libc::S_IFBLK,
-        EntryType::Fifo => libc::S_IFIFO,
-        _ => libc::S_IFREG,
+    let id = |id: u64| match u32::try_from(id) {
+        // To chown this means "as it is", so tar leaves such a file root's.
+        Ok(u32::MAX) => Ok(0),
+        id => id.map_err(|_| invalid(as_path(&member.path), "has too large an owner")),
     };
-    // Archivers leave blank the fields that they have no use for.
-    let number = |field: io::Result<Option<u32>>| field.ok().flatten().unwrap_or(0);
     Ok(Attributes {
-        mode: kind | if kind == libc::S_IFLNK { 0o777 } else { header.mode()? & 0o7777 },
-        uid: header.uid().unwrap_or(0),
-        gid: header.gid().unwrap_or(0),
-        mtime: header.mtime().unwrap_or(0).min(i32::MAX as u64),
-        device: (number(header.device_major()), number(header.device_minor())),
-        xattrs,
+        mode: (kind as u32) << 12 | u32::from(mode),
+        uid: id(member.uid)?,
+        gid: id(member.gid)?,
+        mtime: member.mtime,
+        device,
+        xattrs: member.xattrs.clone(),
     })
 }
 
-fn invalid(path: &Path, why: &str) -> io::Error {
-    io::Error::new(io::ErrorKind::InvalidData, format!("{:.150} {why}", path.to_string_lossy()))
+fn as_path(bytes: &[u8]) -> &Path {
+    Path::new(OsStr::from_bytes(bytes))
+}
+
+fn invalid(path: &Path, why: &str) -> Error {
+    archive::Error::member(path.as_os_str().as_bytes(), why).into()
 }

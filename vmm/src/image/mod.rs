@@ -3,17 +3,22 @@
 mod busybox;
 mod ext4;
 mod layers;
+mod login;
+mod mend;
 mod oci;
 mod registry;
+mod top;
 
 use std::fs::{self, File};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use tempfile::TempDir;
 
 use crate::error::Doing;
 use crate::{Error, Result};
-use layers::Layers;
+use layers::{Layers, Role};
+use top::Source;
 
 /// An ext4 file system in a local file, which lasts as long as this does.
 pub struct RootDisk {
@@ -25,7 +30,7 @@ pub struct RootDisk {
 }
 
 impl RootDisk {
-    /// Builds the disk for `image`: an ext4 image, a root folder or tar, an OCI layout or archive, or a
+    /// Builds the disk for `image`: an ext4 image, a root folder or archive, an OCI layout or archive, or a
     /// registry reference. With none, busybox. `report` hears of each slow step.
     pub fn build(
         image: Option<&str>,
@@ -36,9 +41,16 @@ impl RootDisk {
         let work = scratch.path().to_owned();
         let mut disk = Self { path: work.join("disk"), environment: Vec::new(), _scratch: scratch };
         let mut layers = Layers::new(work.join("files"))?;
+        let find_root = |source: &dyn Source| {
+            let top = top::find(source)?;
+            if top.parent().is_some() {
+                report(&format!("taking the folder {top:?} for the image"));
+            }
+            Ok::<_, Error>(top)
+        };
         match image.map(|image| (image, Path::new(image))) {
             None => busybox::install(&mut layers)?,
-            Some((_, path)) if ext4::is_image(path) => {
+            Some((_, path)) if ext4::is_image(path)? => {
                 match size_bytes {
                     Some(size_bytes) => ext4::resize(path, &disk.path, size_bytes)?,
                     None => disk.path = path.to_owned(),
@@ -46,6 +58,7 @@ impl RootDisk {
                 return Ok(disk);
             }
             Some((_, path)) if path.is_dir() => {
+                let path = &path.join(find_root(&path)?);
                 let open = |name: &str| File::open(path.join(name)).ok();
                 if !oci::is_image(&open) {
                     report("making the file system");
@@ -55,11 +68,12 @@ impl RootDisk {
             }
             Some((image, path)) if path.exists() => {
                 report("unpacking the archive");
-                layers.apply(File::open(path).doing(format_args!("open {image}"))?, false)?;
-                if oci::is_image(&|name| layers.open(name)) {
+                layers.apply(File::open(path).doing(format_args!("open {image}"))?, Role::Whole)?;
+                layers.descend(&find_root(&layers)?);
+                if oci::is_image(&|name| layers.open(name.as_ref())) {
                     let archive = std::mem::replace(&mut layers, Layers::new(work.join("layers"))?);
                     disk.environment =
-                        oci::apply_local(&|name| archive.open(name), &mut layers, report)?;
+                        oci::apply_local(&|name| archive.open(name.as_ref()), &mut layers, report)?;
                 }
             }
             Some((image, _)) => disk.environment = registry::pull(image, &mut layers, report)?,
@@ -76,12 +90,10 @@ impl RootDisk {
     }
 }
 
-/// A temporary folder for an image. That can be gigabytes, and `/tmp` is often memory.
+/// A temporary folder for an image, closed to other users. That can be gigabytes, and `/tmp` is often memory.
 pub fn scratch() -> Result<TempDir> {
-    let roomy = if std::env::var_os("TMPDIR").is_some() {
-        TempDir::new()
-    } else {
-        TempDir::new_in("/var/tmp")
-    };
-    roomy.or_else(|_| TempDir::new()).doing("make a temporary folder")
+    let mut private = tempfile::Builder::new();
+    private.permissions(PermissionsExt::from_mode(0o700));
+    let roomy = std::env::var_os("TMPDIR").unwrap_or("/var/tmp".into());
+    private.tempdir_in(roomy).or_else(|_| private.tempdir()).doing("make a temporary folder")
 }

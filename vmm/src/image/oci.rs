@@ -1,5 +1,6 @@
 //! Container images: an OCI layout, a `docker save` archive, or whatever else can fetch a blob.
 
+use std::collections::{BTreeMap, HashMap};
 use std::fs::File;
 use std::io::{self, Read};
 
@@ -7,7 +8,8 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use sha2::{Digest, Sha256};
 
-use super::Layers;
+use super::layers::{Layers, Role};
+use crate::error::printable;
 use crate::{Error, Result};
 
 const DOCUMENT_BYTES_MAX: u64 = 16 << 20;
@@ -32,13 +34,32 @@ pub struct Manifest {
 struct Descriptor {
     digest: String,
     platform: Option<Platform>,
+    #[serde(default)]
+    annotations: HashMap<String, String>,
+    #[serde(rename = "artifactType")]
+    artifact_type: Option<String>,
 }
 
-#[derive(Default, Deserialize)]
+impl Descriptor {
+    /// An index also lists signatures and attestations.
+    fn is_image_for_here(&self) -> bool {
+        let is_artifact = self.artifact_type.as_ref().is_some_and(|kind| !kind.contains("image"))
+            || self.annotations.contains_key("io.containerd.manifest.subject");
+        !is_artifact && self.platform.as_ref().is_none_or(Platform::runs_here)
+    }
+
+    fn name(&self) -> Option<&String> {
+        let keys = ["io.containerd.image.name", "org.opencontainers.image.ref.name"];
+        keys.iter().find_map(|key| self.annotations.get(*key))
+    }
+}
+
+#[derive(Default, Deserialize, PartialEq)]
 #[serde(default)]
 struct Platform {
     os: String,
     architecture: String,
+    variant: Option<String>,
 }
 
 impl Platform {
@@ -66,6 +87,7 @@ struct Defaults {
 struct Saved {
     config: String,
     layers: Vec<String>,
+    repo_tags: Option<Vec<String>>,
 }
 
 pub fn is_image(open: Open) -> bool {
@@ -84,16 +106,49 @@ pub fn apply_local(open: Open, layers: &mut Layers, report: &dyn Fn(&str)) -> Re
         let fetch = |digest: &str, _| {
             Ok(Box::new(require(&format!("blobs/{}", digest.replace(':', "/")))?) as Box<dyn Read>)
         };
-        return apply(parse(require("index.json")?)?, &fetch, layers, report);
+        let index: Manifest = parse(require("index.json")?)?;
+        let images: Vec<_> =
+            index.manifests.iter().filter(|entry| entry.is_image_for_here()).collect();
+        // Entries that differ only in their platform are the variants of one image.
+        let are_variants = images.windows(2).all(|pair| {
+            pair[0].name() == pair[1].name()
+                && pair[0].platform.is_some()
+                && pair[0].platform != pair[1].platform
+        });
+        if !are_variants {
+            require_one(images.iter().map(|entry| (&entry.digest, entry.name())))?;
+        }
+        return apply(index, &fetch, layers, report);
     }
     let saved: Vec<Saved> = parse(require("manifest.json")?)?;
+    require_one(
+        saved.iter().map(|image| (&image.config, image.repo_tags.iter().flatten().next())),
+    )?;
     let saved = saved.first().ok_or_else(|| Error::Image("the archive holds no image".into()))?;
     let environment = environment(parse(require(&saved.config)?)?)?;
     for (index, layer) in saved.layers.iter().enumerate() {
         report(&format!("layer {} of {}", index + 1, saved.layers.len()));
-        layers.apply(require(layer)?, true)?;
+        layers.apply(require(layer)?, Role::Layer)?;
     }
     Ok(environment)
+}
+
+/// Refuses to choose among images, each given by its id and its name. One image may have several names.
+fn require_one<'a>(images: impl Iterator<Item = (&'a String, Option<&'a String>)>) -> Result<()> {
+    let images: BTreeMap<_, _> = images.collect();
+    if images.len() <= 1 {
+        return Ok(());
+    }
+    let mut names: Vec<_> =
+        images.into_iter().map(|(id, name)| name.unwrap_or(id).as_str()).collect();
+    names.sort_unstable();
+    Err(Error::refused(
+        format!(
+            "the archive or layout holds several images: {:.400}",
+            printable(names.join(", ").as_bytes())
+        ),
+        "save the one that you want by itself, as with `docker save NAME:TAG`",
+    ))
 }
 
 /// Applies the layers that `manifest` leads to, and returns the image's environment.
@@ -104,9 +159,9 @@ pub fn apply(
     report: &dyn Fn(&str),
 ) -> Result<Vec<String>> {
     for _ in 0..INDEX_DEPTH_MAX {
-        let suitable =
-            |entry: &&Descriptor| entry.platform.as_ref().is_none_or(Platform::runs_here);
-        let Some(entry) = manifest.manifests.iter().find(suitable) else { break };
+        let Some(entry) = manifest.manifests.iter().find(|entry| entry.is_image_for_here()) else {
+            break;
+        };
         manifest = checked(fetch, &entry.digest, true, |blob| parse(blob))?;
     }
     let config =
@@ -114,7 +169,7 @@ pub fn apply(
     let environment = environment(checked(fetch, &config.digest, false, |blob| parse(blob))?)?;
     for (index, layer) in manifest.layers.iter().enumerate() {
         report(&format!("layer {} of {}", index + 1, manifest.layers.len()));
-        checked(fetch, &layer.digest, false, |blob| layers.apply(blob, true))?;
+        checked(fetch, &layer.digest, false, |blob| layers.apply(blob, Role::CheckedLayer))?;
     }
     Ok(environment)
 }

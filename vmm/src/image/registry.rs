@@ -1,27 +1,34 @@
 //! Pulls an image from a registry, anonymously or with the login that `docker login` has saved.
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::io::Read;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::Value;
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
 
+use super::login::Login;
 use super::{Layers, oci};
 use crate::{Error, Result};
 
 const DOCKER_HUB: &str = "registry-1.docker.io";
+/// The name under which Docker keeps its login.
+const DOCKER_HUB_LOGIN: &str = "https://index.docker.io/v1/";
+/// How often a request is repeated that a busy registry has turned away, and the longest wait before that.
+const RETRIES: u32 = 4;
+const WAIT_SECONDS_MAX: u64 = 60;
 const MANIFEST_TYPES: &str = "application/vnd.oci.image.index.v1+json, application/vnd.oci.image.manifest.v1+json, \
     application/vnd.docker.distribution.manifest.list.v2+json, application/vnd.docker.distribution.manifest.v2+json";
+
+type Response = ureq::http::Response<ureq::Body>;
 
 /// Applies the layers of the image `text`, and returns its environment.
 pub fn pull(text: &str, layers: &mut Layers, report: &dyn Fn(&str)) -> Result<Vec<String>> {
     let reference =
         Reference::parse(text).ok_or_else(|| Error::Image(format!("{text} does not exist")))?;
     report(&format!("pulling {}/{}", reference.host, reference.repository));
-    let registry = Registry::new(&reference);
+    let registry = Registry::new(&reference, report);
     let fetch = |name: &str, manifest| {
         registry.get(&format!("{}/{name}", if manifest { "manifests" } else { "blobs" }))
     };
@@ -44,9 +51,12 @@ impl Reference {
     /// `None` for what can only be a local path.
     fn parse(text: &str) -> Option<Self> {
         let allowed = |c: char| c.is_ascii_alphanumeric() || "._-/:@".contains(c);
-        let local = [".tar", ".gz", ".tgz", ".zst", ".xz", ".img", ".ext4", ".raw"]
-            .iter()
-            .any(|end| text.ends_with(end));
+        let local = [
+            ".tar", ".gz", ".tgz", ".zst", ".xz", ".txz", ".bz2", ".tbz2", ".zip", ".img", ".ext4",
+            ".raw",
+        ]
+        .iter()
+        .any(|end| text.ends_with(end));
         if local
             || !text.starts_with(|first: char| first.is_ascii_alphanumeric())
             || !text.chars().all(allowed)
@@ -73,11 +83,13 @@ impl Reference {
 struct Registry<'a> {
     reference: &'a Reference,
     agent: ureq::Agent,
+    login: OnceCell<Login>,
     authorization: RefCell<Option<String>>,
+    report: &'a dyn Fn(&str),
 }
 
 impl<'a> Registry<'a> {
-    fn new(reference: &'a Reference) -> Self {
+    fn new(reference: &'a Reference, report: &'a dyn Fn(&str)) -> Self {
         let roots = rustls_native_certs::load_native_certs().certs;
         let roots =
             RootCerts::from(roots.iter().map(|root| Certificate::from_der(root).to_owned()));
@@ -96,7 +108,8 @@ impl<'a> Registry<'a> {
         if is_local(&reference.host) {
             config = config.proxy(None);
         }
-        Self { reference, agent: config.build().into(), authorization: RefCell::default() }
+        let (login, authorization) = Default::default();
+        Self { reference, agent: config.build().into(), login, authorization, report }
     }
 
     fn get(&self, path: &str) -> Result<Box<dyn Read>> {
@@ -106,10 +119,12 @@ impl<'a> Registry<'a> {
             if is_local(host) { "http" } else { "https" }
         );
         let attempt = || {
-            self.send(
-                self.agent.get(&url).header("Accept", MANIFEST_TYPES),
-                self.authorization.borrow().clone(),
-            )
+            let authorization = self.authorization.borrow();
+            self.send(|| {
+                authorized(self.agent.get(&url), authorization.as_ref())
+                    .header("Accept", MANIFEST_TYPES)
+                    .call()
+            })
         };
         let mut response = attempt()?;
         if let Some(challenge) =
@@ -120,10 +135,20 @@ impl<'a> Registry<'a> {
         }
         match response.status().as_u16() {
             200 => Ok(Box::new(response.into_body().into_reader())),
-            401 | 403 | 404 => Err(Error::refused(
-                format!("{host} does not offer {repository} ({path}: {})", response.status()),
-                "check the name and the tag; for a private image run `docker login`, or give a `docker save` archive",
-            )),
+            401 | 403 | 404 => {
+                let asked = match self.login.get() {
+                    Some(Login::None(why)) => format!("with no login: {why}"),
+                    Some(_) => "with the saved login".into(),
+                    None => "with no login".into(),
+                };
+                Err(Error::refused(
+                    format!(
+                        "{host} does not offer {repository} ({path}: {}), asked {asked}",
+                        response.status()
+                    ),
+                    "check the name and the tag; for a private image run `docker login`, or give a `docker save` archive",
+                ))
+            }
             _ => Err(Error::Image(format!("{host} answers {}", response.status()))),
         }
     }
@@ -132,53 +157,76 @@ impl<'a> Registry<'a> {
     fn authorize(&self, challenge: &str) -> Result<Option<String>> {
         let parameter =
             |name: &str| Some(challenge.split_once(&format!("{name}=\""))?.1.split_once('"')?.0);
-        let login = saved_login(&self.reference.host);
-        let Some(realm) = parameter("realm").filter(|_| challenge.starts_with("Bearer")) else {
-            return Ok(login);
+        let Reference { host, repository, .. } = self.reference;
+        let server = if host == DOCKER_HUB { DOCKER_HUB_LOGIN } else { host };
+        let (basic, identity) = match self.login.get_or_init(|| Login::saved(server)) {
+            Login::Basic(header) => (Some(header), None),
+            Login::Identity(token) => (None, Some(token)),
+            Login::None(_) => (None, None),
         };
-        let mut request = self
-            .agent
-            .get(realm)
-            .query("scope", format!("repository:{}:pull", self.reference.repository));
-        request = request.query_pairs(parameter("service").map(|service| ("service", service)));
-        let private = realm.starts_with("https://") || is_local(&self.reference.host);
-        let grant: Value =
-            oci::parse(self.send(request, login.filter(|_| private))?.into_body().into_reader())
-                .unwrap_or_default();
-        Ok(grant["token"]
-            .as_str()
-            .or(grant["access_token"].as_str())
-            .map(|token| format!("Bearer {token}")))
+        let is_bearer = challenge.to_ascii_lowercase().starts_with("bearer");
+        let Some(realm) = parameter("realm").filter(|_| is_bearer) else {
+            return Ok(basic.cloned());
+        };
+        let scope = format!("repository:{repository}:pull");
+        let service = parameter("service").map(|service| ("service", service));
+        let wanted = [("scope", &*scope)].into_iter().chain(service);
+        let is_private = realm.starts_with("https://") || is_local(host);
+        let response = self.send(|| match identity.filter(|_| is_private) {
+            Some(token) => {
+                let grant = [
+                    ("grant_type", "refresh_token"),
+                    ("refresh_token", token),
+                    ("client_id", "ramet"),
+                ];
+                self.agent.post(realm).send_form(wanted.clone().chain(grant))
+            }
+            None => authorized(self.agent.get(realm), basic.filter(|_| is_private))
+                .query_pairs(wanted.clone())
+                .call(),
+        })?;
+        let grant: Value = oci::parse(response.into_body().into_reader()).unwrap_or_default();
+        let token = grant["token"].as_str().or(grant["access_token"].as_str());
+        Ok(token.map(|token| format!("Bearer {token}")))
     }
 
-    fn send(
-        &self,
-        mut request: ureq::RequestBuilder<ureq::typestate::WithoutBody>,
-        authorization: Option<String>,
-    ) -> Result<ureq::http::Response<ureq::Body>> {
-        if let Some(authorization) = authorization {
-            request = request.header("Authorization", authorization);
+    /// Makes a request, again and again while the registry is busy.
+    fn send(&self, call: impl Fn() -> Result<Response, ureq::Error>) -> Result<Response> {
+        let (host, mut retries) = (&self.reference.host, 0);
+        loop {
+            let response = call().map_err(|error| {
+                Error::Image(format!("it is no local file, and {host} cannot be reached: {error}"))
+            })?;
+            let status = response.status();
+            if !matches!(status.as_u16(), 429 | 502..=504) {
+                return Ok(response);
+            }
+            let asked = response
+                .headers()
+                .get("Retry-After")
+                .and_then(|value| value.to_str().ok()?.parse().ok());
+            let seconds = asked.unwrap_or(1 << retries);
+            if retries == RETRIES || seconds > WAIT_SECONDS_MAX {
+                let hint = "try again later; after `docker login`, registries allow more pulls";
+                return Err(Error::refused(format!("{host} keeps answering {status}"), hint));
+            }
+            (self.report)(&format!("{host} answers {status}; trying again in {seconds} s"));
+            std::thread::sleep(Duration::from_secs(seconds));
+            retries += 1;
         }
-        let host = &self.reference.host;
-        request.call().map_err(|error| {
-            Error::Image(format!("it is no local file, and {host} cannot be reached: {error}"))
-        })
     }
+}
+
+fn authorized<T>(
+    request: ureq::RequestBuilder<T>,
+    header: Option<&String>,
+) -> ureq::RequestBuilder<T> {
+    header.into_iter().fold(request, |request, header| request.header("Authorization", header))
 }
 
 /// As for Docker, a registry on this host speaks plain HTTP.
 fn is_local(host: &str) -> bool {
     matches!(host.split(':').next(), Some("localhost" | "127.0.0.1"))
-}
-
-fn saved_login(host: &str) -> Option<String> {
-    let folder = std::env::var_os("DOCKER_CONFIG")
-        .map(PathBuf::from)
-        .or_else(|| Some(std::env::home_dir()?.join(".docker")))?;
-    let config: Value =
-        serde_json::from_slice(&std::fs::read(folder.join("config.json")).ok()?).ok()?;
-    let key = if host == DOCKER_HUB { "https://index.docker.io/v1/" } else { host };
-    Some(format!("Basic {}", config["auths"][key]["auth"].as_str()?))
 }
 
 #[cfg(test)]

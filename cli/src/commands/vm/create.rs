@@ -21,7 +21,7 @@ use crate::{output, units};
 pub struct Create {
     #[command(flatten)]
     of: Branch,
-    /// An ext4 image, a root folder or tar, an OCI layout, a `docker save` archive or a registry reference
+    /// An ext4 image, a root folder, tar or zip, an OCI layout, a `docker save` archive or a registry reference
     /// [default: the host's static busybox]
     #[arg(long)]
     image: Option<String>,

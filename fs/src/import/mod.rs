@@ -1,22 +1,22 @@
-//! Unpacks a tar archive into a tree.
+//! Unpacks an archive into a tree.
 //!
 //! - The archive is untrusted. No name leads out of the target directory, by `..` or through a symbolic link.
 //! - It is read between edits, so a slow sender never holds up the branch; many members share one edit.
 //! - An error leaves part of it unpacked: import into what nobody sees yet, and discard that on failure.
 //! - Everything belongs to whoever views it. Of two members with one name the later wins, as with `tar`.
+//! - No repository in it leads [`git`] out of it.
 
-mod compression;
-mod members;
+pub mod git;
 
-use std::collections::VecDeque;
-use std::io::{self, Read};
+use std::collections::{BTreeSet, VecDeque};
+use std::io::Read;
+use std::path::Path;
 
 use ramet_store::Timestamp;
 
-use self::members::{Content, Member, Members};
+pub use crate::archive::Error;
+use crate::archive::{self, Content, Member};
 use crate::{Edit, Files, Ino, Kind, NewInode, SetInode, path};
-
-const CHUNK_BYTES: u64 = 1 << 20;
 
 /// So much is read ahead of an edit.
 const BATCH_BYTES: usize = 2 << 20;
@@ -35,88 +35,21 @@ pub struct Imported {
     pub bytes: u64,
 }
 
-/// Why an import failed.
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    /// The input is something else.
-    #[error("the input is {0}, not a tar archive")]
-    NotTar(&'static str),
-    /// The archive is cut short or damaged.
-    #[error("the archive is broken: {0}")]
-    Broken(String),
-    /// A member cannot go where its name says.
-    #[error("the archive's entry {path:?} {why}")]
-    Member {
-        /// The member's name.
-        path: String,
-        /// What is wrong with it.
-        why: String,
-    },
-    /// The tree could not be written.
-    #[error(transparent)]
-    Files(#[from] crate::Error),
-}
-
-impl Error {
-    /// A stable name for programs.
-    pub fn code(&self) -> &'static str {
-        match self {
-            Self::Files(error) => error.code(),
-            _ => "bad_archive",
-        }
-    }
-
-    /// The way out.
-    pub fn hint(&self) -> Option<String> {
-        let hint = match self {
-            Self::NotTar(_) => {
-                "give a tar archive that is plain, gzip or zstd; or unpack it, and import the folder"
-            }
-            Self::Broken(_) => "fetch or make the archive again; `tar -tf` checks it",
-            Self::Member { .. } => "make the archive again without that entry",
-            Self::Files(error) => return error.hint(),
-        };
-        Some(hint.to_owned())
-    }
-
-    fn member(path: &[u8], why: impl ToString) -> Self {
-        Self::Member { path: String::from_utf8_lossy(path).into_owned(), why: why.to_string() }
-    }
-}
-
-impl From<io::Error> for Error {
-    fn from(error: io::Error) -> Self {
-        match error.kind() {
-            io::ErrorKind::UnexpectedEof => Self::Broken("it ends too early".to_owned()),
-            _ => Self::Broken(error.to_string()),
-        }
-    }
-}
-
-/// Unpacks `archive`, which may be compressed with gzip or zstd, into the directory `into`. It does not sync.
-pub fn import(files: &Files, into: Ino, archive: impl Read) -> Result<Imported, Error> {
-    let mut members = Members::new(compression::decode(archive)?);
+/// Unpacks what [`archive::read`] reads into the directory `into`. It does not sync.
+pub fn import(files: &Files, into: Ino, input: impl Read, spool: &Path) -> Result<Imported, Error> {
     let mut unpacker = Unpacker::new(files, into);
-    while let Some(member) = members.next()? {
-        let (ranges, size, mtime) = match &member.content {
-            Content::File { size, ranges } => (ranges.clone(), *size, member.mtime),
-            _ => {
-                unpacker.push(Step::Create(member))?;
-                continue;
-            }
+    archive::read(input, spool, |member, mut data| {
+        let Content::File { size, .. } = member.content else {
+            return unpacker.push(Step::Create(member));
         };
+        let (mtime, mut written) = (member.mtime, 0);
         unpacker.push(Step::Create(member))?;
-        let mut written = 0;
-        for range in ranges.into_iter().filter(|range| !range.is_empty()) {
-            written = range.start;
-            while written < range.end {
-                let (offset, length) = (written, CHUNK_BYTES.min(range.end - written));
-                unpacker.push(Step::Write { offset, bytes: members.data(length)? })?;
-                written += length;
-            }
+        while let Some((offset, bytes)) = data.next_chunk()? {
+            written = offset + bytes.len() as u64;
+            unpacker.push(Step::Write { offset, bytes })?;
         }
-        unpacker.push(Step::Finish { grow_to: (written < size).then_some(size), mtime })?;
-    }
+        unpacker.push(Step::Finish { grow_to: (written < size).then_some(size), mtime })
+    })?;
     unpacker.finish()
 }
 
@@ -146,6 +79,8 @@ struct Unpacker<'a> {
     /// The last member, and its name.
     current: (Ino, Vec<u8>),
     directory_times: Vec<(Ino, Timestamp)>,
+    /// The paths that may belong to a git repository.
+    landmarks: BTreeSet<Vec<u8>>,
     imported: Imported,
 }
 
@@ -159,13 +94,22 @@ impl<'a> Unpacker<'a> {
             trail: Vec::new(),
             current: (root, Vec::new()),
             directory_times: Vec::new(),
+            landmarks: BTreeSet::new(),
             imported: Imported::default(),
         }
     }
 
     fn push(&mut self, step: Step) -> Result<(), Error> {
         self.batch_bytes += match &step {
-            Step::Create(member) => MEMBER_BYTES + member.header_bytes,
+            Step::Create(Member { path, content, xattrs, .. }) => {
+                let xattrs: usize =
+                    xattrs.iter().map(|(name, value)| name.len() + value.len()).sum();
+                let target = match content {
+                    Content::Symlink(target) | Content::HardLink(target) => target.len(),
+                    _ => 0,
+                };
+                MEMBER_BYTES + path.len() + target + xattrs
+            }
             Step::Write { bytes, .. } => bytes.len(),
             Step::Finish { .. } | Step::Date(..) => MEMBER_BYTES,
         };
@@ -196,6 +140,7 @@ impl<'a> Unpacker<'a> {
 
     fn finish(mut self) -> Result<Imported, Error> {
         self.flush()?;
+        git::untie(self.files, self.root, &self.landmarks)?;
         for (ino, mtime) in std::mem::take(&mut self.directory_times) {
             self.push(Step::Date(ino, mtime))?;
         }
@@ -226,6 +171,9 @@ impl<'a> Unpacker<'a> {
         let ino = match components(&member.path, &member.path)?.split_last() {
             Some((name, parents)) => {
                 let parent = self.descend(edit, parents)?;
+                if git::is_landmark(name) {
+                    self.landmarks.insert(path::normalize(&member.path)?);
+                }
                 self.place(edit, parent, name, member)?
             }
             None if is_directory => set_mode(edit, self.root, member.mode)?,
@@ -240,7 +188,9 @@ impl<'a> Unpacker<'a> {
             Content::File { .. } => {}
             Content::Symlink(_) | Content::Special(..) => set_time(edit, ino, member.mtime)?,
         }
-        for (name, value) in &member.xattrs {
+        // Labels and access lists name the policy and the users of another machine.
+        let is_kept = |name: &[u8]| !name.starts_with(b"system.") && name != b"security.selinux";
+        for (name, value) in member.xattrs.iter().filter(|(name, _)| is_kept(name)) {
             edit.set_xattr(ino, name, value)?;
         }
         Ok(())

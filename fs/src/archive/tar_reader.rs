@@ -9,11 +9,10 @@ use std::ops::Range;
 use ramet_store::Timestamp;
 use tar::{GnuExtSparseHeader, GnuSparseHeader, Header};
 
-use super::Error;
 use super::compression::skip_zeros;
+use super::error::broken;
+use super::{BLOCK, Content, Data, Error, Member};
 use crate::Kind;
-
-const BLOCK: u64 = 512;
 
 /// The most that may describe one member: its long names and pax records.
 const MAX_HEADER_BYTES: usize = 1 << 20;
@@ -21,32 +20,23 @@ const MAX_HEADER_BYTES: usize = 1 << 20;
 /// The most ranges in one sparse file.
 const MAX_RANGES: usize = 4 << 20;
 
-pub struct Member {
-    pub path: Vec<u8>,
-    pub content: Content,
-    pub mode: u16,
-    pub mtime: Timestamp,
-    pub xattrs: Vec<(Vec<u8>, Vec<u8>)>,
-    /// What its names and attributes took in the archive.
-    pub header_bytes: usize,
-}
-
-#[derive(PartialEq)]
-pub enum Content {
-    /// The archive goes on with the data of `ranges`, which are in order and end by `size`.
-    File {
-        size: u64,
-        ranges: Vec<Range<u64>>,
-    },
-    Directory,
-    Symlink(Vec<u8>),
-    HardLink(Vec<u8>),
-    /// A fifo or a device, with its number.
-    Special(Kind, u32),
+pub fn read<E: From<Error>>(
+    input: impl BufRead,
+    mut visit: impl FnMut(Member, Data) -> Result<(), E>,
+) -> Result<(), E> {
+    let globals = Extensions::default();
+    let mut members = Members { input, unread: 0, padding: 0, headers_read: 0, globals };
+    while let Some(member) = members.next()? {
+        let mut content = members.input.by_ref().take(members.unread);
+        let data = Data::new(&member.content, &mut content);
+        visit(member, data)?;
+        members.unread = content.limit();
+    }
+    Ok(())
 }
 
 /// What the headers before a member say of it, as pax records. A later one overrides an earlier one.
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Extensions {
     records: Vec<(Vec<u8>, Vec<u8>)>,
     bytes: usize,
@@ -59,6 +49,7 @@ impl Extensions {
             .rev()
             .find(|(name, _)| name == key.as_bytes())
             .map(|(_, value)| &value[..])
+            .filter(|value| !value.is_empty())
     }
 
     fn number(&self, key: &str) -> Result<Option<u64>, Error> {
@@ -79,72 +70,78 @@ impl Extensions {
         Some(())
     }
 
-    /// Labels and access lists are left out: they name the policy and the users of another machine.
     fn xattrs(&self) -> Vec<(Vec<u8>, Vec<u8>)> {
-        let named = self
-            .records
-            .iter()
-            .filter_map(|(key, value)| Some((key.strip_prefix(b"SCHILY.xattr.")?, value)));
-        let kept =
-            named.filter(|(name, _)| !name.starts_with(b"system.") && *name != b"security.selinux");
-        kept.map(|(name, value)| (percent_encoding::percent_decode(name).collect(), value.clone()))
-            .collect()
+        let named = |(key, value): &(Vec<u8>, Vec<u8>)| {
+            let name = percent_encoding::percent_decode(key.strip_prefix(b"SCHILY.xattr.")?);
+            Some((name.collect(), value.clone()))
+        };
+        self.records.iter().filter_map(named).collect()
+    }
+
+    /// Takes from a global header what holds for all later members.
+    fn add_global(&mut self, global: &Self) {
+        for key in ["uid", "gid", "mtime"] {
+            if let Some(record) = global.records.iter().rfind(|(name, _)| name == key.as_bytes()) {
+                self.records.retain(|(name, _)| name != key.as_bytes());
+                self.records.push(record.clone());
+            }
+        }
     }
 }
 
-pub struct Members<R> {
+struct Members<R> {
     input: R,
     /// Bytes of the current member that have not been read, and the padding after them.
     unread: u64,
     padding: u64,
     headers_read: u64,
+    globals: Extensions,
 }
 
 impl<R: BufRead> Members<R> {
-    pub fn new(input: R) -> Self {
-        Self { input, unread: 0, padding: 0, headers_read: 0 }
-    }
-
     /// The next member, or `None` after the archive's proper end.
-    pub fn next(&mut self) -> Result<Option<Member>, Error> {
-        let mut extensions = Extensions::default();
+    fn next(&mut self) -> Result<Option<Member>, Error> {
+        let mut extensions = self.globals.clone();
         loop {
-            let Some(header) = self.header()? else {
-                return if extensions.bytes == 0 {
-                    Ok(None)
-                } else {
-                    Err(broken("its last entry is missing"))
-                };
+            let header = match self.header() {
+                Ok(None) | Err(Error::Unfinished) if extensions.bytes > 0 => {
+                    return Err(broken("its last entry is missing"));
+                }
+                header => header?,
             };
+            let Some(header) = header else { return Ok(None) };
             let kind = header.entry_type().as_byte();
             if !b"xXgVLK".contains(&kind) {
                 return self.member(&header, &extensions).map(Some);
             }
             // A label leaves its size blank.
             self.start_data(if kind == b'V' { 0 } else { header.entry_size()? });
-            // Global records and labels say nothing that a tree keeps.
-            if b"gV".contains(&kind) {
-                continue;
-            }
-            extensions.bytes =
-                extensions.bytes.saturating_add(usize::try_from(self.unread).unwrap_or(usize::MAX));
-            if extensions.bytes > MAX_HEADER_BYTES {
+            if self.unread > (MAX_HEADER_BYTES - extensions.bytes) as u64 {
                 return Err(broken("an entry has over 1 MiB of names and attributes"));
             }
             let mut bytes = self.data(self.unread)?;
+            let malformed = || broken("a pax record is malformed");
+            if b"gV".contains(&kind) {
+                let mut global = Extensions::default();
+                global.add_pax(&bytes).ok_or_else(malformed)?;
+                self.globals.add_global(&global);
+                extensions.add_global(&global);
+                continue;
+            }
+            extensions.bytes += bytes.len();
             if b"LK".contains(&kind) {
                 bytes.truncate(bytes.iter().position(|&byte| byte == 0).unwrap_or(bytes.len()));
                 extensions
                     .records
                     .push((if kind == b'L' { "path" } else { "linkpath" }.into(), bytes));
             } else {
-                extensions.add_pax(&bytes).ok_or_else(|| broken("a pax record is malformed"))?;
+                extensions.add_pax(&bytes).ok_or_else(malformed)?;
             }
         }
     }
 
     /// The next `length` bytes of the current member.
-    pub fn data(&mut self, length: u64) -> Result<Vec<u8>, Error> {
+    fn data(&mut self, length: u64) -> Result<Vec<u8>, Error> {
         self.unread = self
             .unread
             .checked_sub(length)
@@ -159,9 +156,14 @@ impl<R: BufRead> Members<R> {
     }
 
     fn header(&mut self) -> Result<Option<Header>, Error> {
-        let skipped = self.unread.saturating_add(self.padding);
-        std::io::copy(&mut self.input.by_ref().take(skipped), &mut std::io::sink())?;
+        let mut rest = self.input.by_ref().take(self.unread.saturating_add(self.padding));
+        if std::io::copy(&mut rest, &mut std::io::sink())? < self.unread {
+            return Err(broken("it ends too early"));
+        }
         self.start_data(0);
+        if self.input.fill_buf()?.is_empty() {
+            return Err(Error::Unfinished);
+        }
         let mut header = Header::new_old();
         header.as_mut_bytes().fill(0);
         let read = self.input.read_exact(header.as_mut_bytes());
@@ -177,12 +179,12 @@ impl<R: BufRead> Members<R> {
         }
         if self.headers_read == 1
             && !header.as_bytes()[257..].starts_with(b"ustar")
-            && !is_intact(&header)
+            && !is_intact(header.as_bytes())
         {
-            return Err(Error::NotTar("another kind of file"));
+            return Err(Error::NotArchive);
         }
         read?;
-        if !is_intact(&header) {
+        if !is_intact(header.as_bytes()) {
             return Err(broken(format!("header {} fails its checksum", self.headers_read)));
         }
         Ok(Some(header))
@@ -219,17 +221,13 @@ impl<R: BufRead> Members<R> {
         let mtime = match extensions.get("mtime") {
             Some(text) => decimal_time(text).ok_or_else(|| broken("a time is malformed"))?,
             // GNU writes a time before 1970 in two's complement.
-            None => Timestamp { seconds: header.mtime()?.cast_signed(), nanos: 0 },
+            None => Timestamp { seconds: header.mtime().unwrap_or(0).cast_signed(), nanos: 0 },
         };
         let mode = (header.mode()? & 0o7777) as u16;
-        Ok(Member {
-            path,
-            content,
-            mode,
-            mtime,
-            xattrs: extensions.xattrs(),
-            header_bytes: extensions.bytes,
-        })
+        // Archivers leave blank the fields that they have no use for.
+        let uid = extensions.number("uid")?.unwrap_or_else(|| header.uid().unwrap_or(0));
+        let gid = extensions.number("gid")?.unwrap_or_else(|| header.gid().unwrap_or(0));
+        Ok(Member { path, content, mode, uid, gid, mtime, xattrs: extensions.xattrs() })
     }
 
     fn file(&mut self, header: &Header, extensions: &Extensions) -> Result<Content, Error> {
@@ -308,8 +306,10 @@ fn checked_ranges(map: &[u64], size: u64, stored: u64) -> Option<Vec<Range<u64>>
 }
 
 /// Old programs summed the header's bytes as signed.
-fn is_intact(header: &Header) -> bool {
-    let bytes = header.as_bytes();
+pub(super) fn is_intact(bytes: &[u8]) -> bool {
+    let Some(header) = (bytes.len() == 512).then(|| Header::from_byte_slice(bytes)) else {
+        return false;
+    };
     let sum = |value: fn(u8) -> i64| {
         8 * 32 + bytes[..148].iter().chain(&bytes[156..]).map(|&b| value(b)).sum::<i64>()
     };
@@ -342,8 +342,4 @@ fn decimal_time(text: &[u8]) -> Option<Timestamp> {
         seconds: total.div_euclid(NANOS).try_into().ok()?,
         nanos: total.rem_euclid(NANOS).try_into().ok()?,
     })
-}
-
-fn broken(why: impl ToString) -> Error {
-    Error::Broken(why.to_string())
 }
