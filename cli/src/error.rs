@@ -80,7 +80,9 @@ impl Error {
             "bad_method" => StatusCode::METHOD_NOT_ALLOWED,
             "stopped" | "remote" | "upstream" | "overloaded" => StatusCode::SERVICE_UNAVAILABLE,
             "io" | "damaged" | "internal" => StatusCode::INTERNAL_SERVER_ERROR,
-            "name_in_use" | "exists" | "busy" | "conflict" | "refused" => StatusCode::CONFLICT,
+            "name_in_use" | "exists" | "busy" | "conflict" | "stale_review" | "refused" => {
+                StatusCode::CONFLICT
+            }
             code if code.starts_with("no_") || ["not_found", "gone"].contains(&code) => {
                 StatusCode::NOT_FOUND
             }
@@ -90,7 +92,7 @@ impl Error {
 
     pub fn exit_status(&self) -> u8 {
         self.exit.unwrap_or(match self.code.as_str() {
-            "conflict" => 3,
+            "conflict" | "stale_review" => 3,
             _ if self.status() == StatusCode::BAD_REQUEST => 2,
             _ => 1,
         })

@@ -111,7 +111,7 @@ impl Files {
                 Some(_) => ("folder", "file"),
                 None => ("file", "folder"),
             };
-            let path = path::display(&path::join(&to, &place.path));
+            let path = path::display(&path::join(&to, &place.path_from(&places, 0)));
             let why = format!("{path} is a {old}, and a {new} would replace it");
             return Err(StoreError::refused(why, "remove it first, or copy to another path").into());
         }

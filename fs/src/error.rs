@@ -35,6 +35,8 @@ pub enum Error {
     NotSupported,
     #[error("a rollback or a promote has replaced the file")]
     Stale,
+    #[error("the promote would not land just what was reviewed, so nothing has changed")]
+    Unreviewed,
     #[error("the two are in different refs")]
     CrossRef,
     #[error("{0}")]
@@ -61,6 +63,7 @@ impl Error {
             Self::NotPermitted => (libc::EPERM, "not_permitted"),
             Self::NotSupported => (libc::EOPNOTSUPP, "not_supported"),
             Self::Stale => (libc::ESTALE, "stale"),
+            Self::Unreviewed => (libc::ESTALE, "stale_review"),
             Self::CrossRef => (libc::EXDEV, "cross_ref"),
             Self::Busy(_) => (libc::EBUSY, "busy"),
             Self::Mount { .. } => (libc::EIO, "mount"),
@@ -95,6 +98,9 @@ impl Error {
             Self::Mount { hint, .. } => Some(hint.clone()),
             Self::Busy(_) => {
                 Some("stop or disconnect what uses it, then run the command again".into())
+            }
+            Self::Unreviewed => {
+                Some("review it again with the same flags, and give the new id".into())
             }
             Self::Stale => Some("try again".into()),
             _ => None,

@@ -16,6 +16,7 @@ mod files;
 pub mod fuse;
 #[doc(hidden)]
 pub mod fuzz;
+mod git;
 mod holds;
 pub mod import;
 mod inode;
@@ -43,6 +44,9 @@ pub use workspaces::Workspaces;
 /// The names under [`Ino::MACHINE`] of a suspended machine's device state: where it counts, and
 /// where it is set aside for a moment. Without it a machine boots cold.
 pub const SAVED_STATE: [&[u8]; 2] = [b"state", b"state-aside"];
+
+/// The name under [`Ino::MACHINE`] of a machine's memory, as it was last saved.
+pub const SAVED_MEMORY: &[u8] = b"memory";
 
 /// The longest name in a directory, and of an extended attribute.
 pub const MAX_NAME_BYTES: usize = 255;

@@ -12,6 +12,7 @@ pub mod machines;
 pub mod mounts;
 pub mod refs;
 pub mod remote;
+pub mod review;
 pub mod root_disk;
 pub mod secrets;
 pub mod status;

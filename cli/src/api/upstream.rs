@@ -8,8 +8,9 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use utoipa_axum::routes;
 
-use super::changes::{ConflictView, Status, list_conflicts};
+use super::changes::list_conflicts;
 use super::refs::{RefPath, RefView};
+use super::review::Status;
 use super::volumes::{Created, VolumePath};
 use super::{Input, Reply, Routes, Shared};
 use crate::bucket::Access;
@@ -133,10 +134,7 @@ fn conflict(done: &Exchanged, written: Vec<KeyChange>, pull: &str) -> Error {
     ];
     let ways =
         ways.into_iter().filter(|(clash, _)| done.conflicts.iter().any(|one| one.1 == *clash));
-    let view = |(key, clash): &(String, Clash)| ConflictView {
-        path: FilePath(key.clone().into_bytes()),
-        reason: describe(*clash).0.to_owned(),
-    };
+    let view = |(key, clash): &(String, Clash)| serde_json::json!({ "path": FilePath(key.clone().into_bytes()), "reason": describe(*clash).0 });
     let conflicts: Vec<_> = done.conflicts.iter().map(view).collect();
     let hint = ways.map(|(_, way)| way).collect::<Vec<_>>().join("; ");
     let mut error = Error::new("conflict", message).hint(hint);

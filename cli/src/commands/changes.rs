@@ -8,16 +8,30 @@ use ramet_fs::path::is_unsafe;
 
 use super::{Context, ledger};
 use crate::address::Address;
-use crate::api::changes::{
-    ChangeView, DiffRequest, DiffView, LineCounts, Method, PromoteRequest, Promoted, Side, Status,
-};
-use crate::api::files::FileKind;
+use crate::api::changes::{DiffRequest, Method, PromoteRequest, Promoted, Side};
+use crate::api::review::{ChangeView, DiffView, LineCounts, Status};
 use crate::error::{Error, Result};
 use crate::ref_path::FilePath;
 use crate::units;
 
+/// What `diff` and `promote` share, so that the same flags give the same plan.
 #[derive(Args)]
-struct Filter {
+struct Plan {
+    /// The target of the promote [default: main]
+    #[arg(long, value_name = "BRANCH")]
+    into: Option<String>,
+    /// The side that wins each conflict over a path
+    #[arg(long, value_name = "SIDE")]
+    prefer: Option<Side>,
+    /// The side that wins if both changed the machine
+    #[arg(long, value_name = "SIDE")]
+    machine: Option<Side>,
+    /// Discard the target's own changes, so that it equals the source
+    #[arg(long, conflicts_with_all = ["prefer", "machine"])]
+    replace: bool,
+    /// Fold nothing: list each file in .git, under a .gitignore and in the root disk
+    #[arg(short, long)]
+    all: bool,
     /// Only this path or pattern, and what is beneath it; may be repeated
     #[arg(long = "path", value_name = "PATH")]
     paths: Vec<OsString>,
@@ -35,23 +49,23 @@ pub struct Diff {
     /// The ref whose changes to show
     #[arg(value_name = "VOLUME[/REF]")]
     address: Address,
-    /// The ref to measure from [default: its base, else its last checkpoint]
+    /// The ref to compare with [default: show what a promote would land; for main, its last checkpoint]
     #[arg(value_name = "REF")]
     against: Option<String>,
+    /// Compare with its base, to show just its own changes
+    #[arg(long, conflicts_with = "against")]
+    base: bool,
     /// Count the lines that each file gained and lost
     #[arg(long)]
     stat: bool,
     /// Print a patch for `git apply`
     #[arg(short, long, conflicts_with = "stat")]
     patch: bool,
-    /// Also .git, and what a .gitignore covers
-    #[arg(short, long)]
-    all: bool,
-    /// Exit 1 if there is a change to show
+    /// Exit 1 if a change is listed; what is folded does not count
     #[arg(long)]
     exit_code: bool,
     #[command(flatten)]
-    filter: Filter,
+    plan: Plan,
     /// The same as --path
     #[arg(last = true, value_name = "PATH")]
     more_paths: Vec<OsString>,
@@ -62,22 +76,32 @@ impl Diff {
         if self.patch && context.json {
             return Err(Error::misuse("a patch is not JSON").hint("leave out --json or --patch"));
         }
-        let request = DiffRequest {
-            against: self.against.map(|name| self.address.sibling(&name)).transpose()?,
-            paths: file_paths(self.filter.paths.into_iter().chain(self.more_paths)),
-            exclude: file_paths(self.filter.exclude),
-            all: self.all,
+        let (address, plan) = (self.address, self.plan);
+        let mut request = DiffRequest {
+            against: self.against.map(|name| address.sibling(&name)).transpose()?,
+            base: self.base,
+            into: plan.into.map(|name| address.sibling(&name)).transpose()?,
+            prefer: plan.prefer,
+            machine: plan.machine,
+            replace: plan.replace,
+            paths: file_paths(plan.paths.into_iter().chain(self.more_paths)),
+            exclude: file_paths(plan.exclude),
+            all: plan.all,
             stat: self.stat,
+            expect: None,
         };
+        let is_read = io::stderr().is_terminal() && !context.json;
+        let diff: Option<DiffView> = (!self.patch || self.exit_code || is_read)
+            .then(|| context.client.post(&address.ref_url("/diff"), &request))
+            .transpose()?;
         if self.patch {
+            // The id that is offered must be that of the patch that was read.
+            request.expect = diff.as_ref().map(|diff| diff.id.clone()).filter(|_| is_read);
             let body = serde_json::to_vec(&request).map_err(Error::misuse)?;
-            let patch = context.client.send("POST", &self.address.ref_url("/patch"), &body)?;
+            let patch = context.client.send("POST", &address.ref_url("/patch"), &body)?;
             super::files::print_stream(context, "the patch", |out| write_patch(out, patch))?;
-            if !self.exit_code {
-                return Ok(());
-            }
         }
-        let diff: DiffView = context.client.post(&self.address.ref_url("/diff"), &request)?;
+        let Some(diff) = diff else { return Ok(()) };
         if !self.patch {
             context.print(&diff, |out| {
                 if self.stat {
@@ -85,11 +109,23 @@ impl Diff {
                 } else {
                     write_list(out, &diff.changes)
                 }?;
-                write_rest(out, &diff, "; --all shows them")
+                write_notes(out, diff.rest())
             })?;
         }
-        let differs = !diff.changes.is_empty() || diff.machine;
-        if self.exit_code && differs { Err(Error::silent(1)) } else { Ok(()) }
+        if is_read && diff.is_promote {
+            offer(&diff);
+        }
+        if self.exit_code && diff.lists_a_change() { Err(Error::silent(1)) } else { Ok(()) }
+    }
+}
+
+/// Tells a person how to land what they have just read. A program has the id from the JSON.
+fn offer(diff: &DiffView) {
+    if !diff.folded.is_empty() {
+        eprintln!("--all lists what is folded");
+    }
+    if diff.conflicts.is_empty() && (diff.lists_a_change() || !diff.folded.is_empty()) {
+        eprintln!("to land just this, promote with --expect {}", diff.id);
     }
 }
 
@@ -111,13 +147,6 @@ fn write_patch(out: &mut dyn Write, mut patch: impl Read) -> io::Result<()> {
     Ok(())
 }
 
-/// `old/ -> new/`.
-fn label(change: &ChangeView) -> String {
-    let slash = if change.kind == FileKind::Directory { "/" } else { "" };
-    let from = change.from.as_ref().map(|from| format!("{from}{slash} -> ")).unwrap_or_default();
-    format!("{from}{}{slash}", change.path)
-}
-
 fn write_list(out: &mut dyn Write, changes: &[ChangeView]) -> io::Result<()> {
     for change in changes {
         let letters = match change.status {
@@ -127,18 +156,18 @@ fn write_list(out: &mut dyn Write, changes: &[ChangeView]) -> io::Result<()> {
             Status::Renamed if change.modified => "RM",
             Status::Renamed => "R ",
         };
-        writeln!(out, "{letters} {}", label(change))?;
+        writeln!(out, "{letters} {}", change.label())?;
     }
     Ok(())
 }
 
 fn write_stat(out: &mut dyn Write, changes: &[ChangeView]) -> io::Result<()> {
     const MAX_COLUMN: usize = 60;
-    let widths = changes.iter().map(|change| label(change).chars().count());
+    let widths = changes.iter().map(|change| change.label().chars().count());
     let Some(width) = widths.max().map(|width| width.min(MAX_COLUMN)) else { return Ok(()) };
     let mut total = LineCounts::default();
     for change in changes {
-        write!(out, "{:width$}  ", label(change))?;
+        write!(out, "{:width$}  ", change.label())?;
         match change.lines {
             Some(LineCounts { added, removed }) => {
                 (total.added, total.removed) = (total.added + added, total.removed + removed);
@@ -151,15 +180,8 @@ fn write_stat(out: &mut dyn Write, changes: &[ChangeView]) -> io::Result<()> {
     writeln!(out, "{paths} changed, +{} -{}", total.added, total.removed)
 }
 
-fn write_rest(out: &mut dyn Write, diff: &DiffView, way_to_see: &str) -> io::Result<()> {
-    if diff.ignored > 0 {
-        let files = units::count(diff.ignored, "changed file", "changed files");
-        writeln!(out, "({files} in .git or ignored by git{way_to_see})")?;
-    }
-    if diff.machine {
-        writeln!(out, "(the machine has changed)")?;
-    }
-    Ok(())
+fn write_notes(out: &mut dyn Write, notes: Vec<String>) -> io::Result<()> {
+    notes.iter().try_for_each(|note| writeln!(out, "({note})"))
 }
 
 #[derive(Args)]
@@ -167,32 +189,25 @@ pub struct Promote {
     /// The branch to promote, or the checkpoint of it that was reviewed
     #[arg(value_name = "VOLUME/REF")]
     source: Address,
-    /// The target; what it holds now stays for a day as an automatic checkpoint [default: main]
-    #[arg(long, value_name = "BRANCH")]
-    into: Option<String>,
     /// Change nothing, and say what would change
     #[arg(short = 'n', long)]
     dry_run: bool,
-    /// The side that wins each conflict over a path
-    #[arg(long, value_name = "SIDE")]
-    prefer: Option<Side>,
-    /// The side that wins if both changed the machine
-    #[arg(long, value_name = "SIDE")]
-    machine: Option<Side>,
-    /// Discard the target's own changes, so that it equals the source
-    #[arg(long, conflicts_with_all = ["prefer", "machine"])]
-    replace: bool,
+    /// Exit 3 and change nothing, unless just what the diff or dry run with this id showed would land
+    #[arg(long, value_name = "ID")]
+    expect: Option<String>,
     #[command(flatten)]
-    filter: Filter,
+    plan: Plan,
 }
 
 impl Promote {
     pub fn run(self, context: &Context) -> Result<()> {
-        let Self { source, dry_run, prefer, machine, replace, filter, .. } = self;
+        let Self { source, dry_run, expect, plan } = self;
         source.require_ref("promote")?;
-        let into = self.into.map(|name| source.sibling(&name)).transpose()?;
-        let (paths, exclude) = (file_paths(filter.paths), file_paths(filter.exclude));
-        let request = PromoteRequest { into, dry_run, prefer, machine, replace, paths, exclude };
+        let Plan { prefer, machine, replace, all, .. } = plan;
+        let into = plan.into.map(|name| source.sibling(&name)).transpose()?;
+        let (paths, exclude) = (file_paths(plan.paths), file_paths(plan.exclude));
+        let request =
+            PromoteRequest { into, dry_run, prefer, machine, replace, paths, exclude, expect, all };
         let done: Promoted = context.client.post(&source.ref_url("/promote"), &request)?;
         let target = format!("{}/{}", source.volume, done.target);
         if done.undo.is_some() {
@@ -201,7 +216,8 @@ impl Promote {
         context.print(&done, |out| {
             let method = match done.method {
                 Method::UpToDate if !(request.paths.is_empty() && request.exclude.is_empty()) => {
-                    return writeln!(out, "nothing to promote among the chosen paths");
+                    writeln!(out, "nothing to promote among the chosen paths")?;
+                    return write_notes(out, done.notes.lines());
                 }
                 Method::UpToDate => {
                     return writeln!(out, "nothing to promote: {target} is up to date");
@@ -213,12 +229,12 @@ impl Promote {
             let verb = if dry_run { "would promote" } else { "promoted" };
             writeln!(out, "{verb} {source} into {} by {method}", done.target)?;
             for conflict in &done.settled {
-                writeln!(out, "settled {} ({})", conflict.path, conflict.reason.replace('_', " "))?;
+                writeln!(out, "settled {}", conflict.describe())?;
             }
             if let Some(preview) = &done.preview {
                 write_list(out, &preview.changes)?;
-                write_rest(out, preview, "")?;
             }
+            write_notes(out, done.preview.as_ref().map_or_else(|| done.notes.lines(), DiffView::rest))?;
             if done.memory_dropped {
                 writeln!(out, "its machine is stopped: saved memory fits only the files that it was saved with")?;
             }
@@ -228,6 +244,8 @@ impl Promote {
                 }
                 None => Ok(()),
             }
-        })
+        })?;
+        done.preview.iter().filter(|_| io::stderr().is_terminal() && !context.json).for_each(offer);
+        Ok(())
     }
 }

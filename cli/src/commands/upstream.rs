@@ -6,7 +6,7 @@ use clap::{Args, Subcommand};
 
 use super::Context;
 use crate::address::{Address, whole_volume};
-use crate::api::changes::Status;
+use crate::api::review::Status;
 use crate::api::upstream::{
     ExchangeView, PullRequest, PullSide, PushRequest, SkippedView, UpstreamView,
 };

@@ -136,6 +136,13 @@ pub(crate) fn carry_metadata(edit: &mut Edit, item: &Item, to: Ino) -> crate::Re
     edit.set_object_metadata(to, Some(&[&metadata.encode_with(copy.version, true), body].concat()))
 }
 
+/// The headers that S3 serves with a file, unless they have lapsed.
+pub(crate) fn headers_of(item: &Item) -> crate::Result<Vec<(String, String)>> {
+    let Some(stored) = item.tree.object_metadata(item.ino)? else { return Ok(Vec::new()) };
+    let (version, metadata, _) = Metadata::decode(&stored)?;
+    Ok(if version == item.inode.version { metadata.headers } else { Vec::new() })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -17,7 +17,7 @@ pub(super) fn write(out: &mut dyn Write, old: Option<&Blob>, new: Option<&Blob>)
     writeln!(out, "index {}..{}\nGIT binary patch", hash(old)?, hash(new)?)?;
     writeln!(out, "literal {}", new.map_or(0, Blob::size))?;
     let content: Box<dyn Read> = match new {
-        Some(blob) => Box::new(blob.reader()),
+        Some(blob) => blob.reader(),
         None => Box::new(io::empty()),
     };
     let mut deflated = io::BufReader::new(ZlibEncoder::new(content, Compression::fast()));

@@ -2,7 +2,7 @@
 
 use ramet_store::MAX_EXTENT_BYTES;
 
-use super::Node;
+use super::{MAX_TEXT_BYTES, Node};
 use crate::tree::distance;
 use crate::{Ino, Inode, Kind, Result, Tree};
 
@@ -20,6 +20,14 @@ impl<'a> Item<'a> {
 
     pub fn at(tree: &'a Tree, node: Option<Node>) -> Result<Option<Self>> {
         node.map(|node| Self::new(tree, node.ino)).transpose()
+    }
+
+    /// What a regular file holds; none if it is binary.
+    pub fn text(&self) -> Result<Option<Vec<u8>>> {
+        if self.inode.kind != Kind::File || self.inode.size > MAX_TEXT_BYTES as u64 {
+            return Ok(None);
+        }
+        Ok(Some(self.tree.read(self.ino, 0, MAX_TEXT_BYTES)?).filter(|text| !text.contains(&0)))
     }
 
     /// Whether a user would see no change. Times do not count, nor what is in a directory.

@@ -1,25 +1,38 @@
-//! What differs between two trees of a volume, by path. It costs what changed.
+//! What differs between two trees of a volume, or what a promote would do to one. It costs what changed.
+//!
+//! Every path that differs is named: as a change, or by the group that it is folded into.
 
 mod binary;
+mod commits;
 pub(crate) mod compare;
+pub(crate) mod effect;
+mod fold;
+mod id;
+mod machine;
 mod patch;
 mod select;
 pub(crate) mod walk;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
 
-use self::compare::{Item, both};
+pub use self::commits::RefMove;
+use self::compare::Item;
+use self::effect::{Choice, Effect, SOURCE, TARGET};
+pub use self::machine::MachineDiff;
+pub(crate) use self::machine::machine_is_touched;
 pub use self::patch::Lines;
+pub(crate) use self::patch::{MAX_TEXT_BYTES, compare_lines, split_lines};
 pub use self::select::Selection;
 pub use self::walk::Node;
-use self::walk::{Place, Trail, walk};
-use crate::{Ino, Result, SAVED_STATE, Tree, path};
+use crate::git::Part;
+pub use crate::git::objects::Commit;
+use crate::{Ino, Result, Tree};
 
-/// A path, and what a tree has there.
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// What one side has at a path, which [`Diff::path`] gives.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Located {
-    /// From the root, with no leading `/`.
-    pub path: Vec<u8>,
+    place: usize,
     /// What it names.
     pub node: Node,
 }
@@ -40,138 +53,151 @@ pub struct Change {
 
 impl Change {
     /// The new side, or else the old.
-    pub fn subject(&self) -> &Located {
-        self.new.as_ref().or(self.old.as_ref()).expect("a change has at least one side")
+    pub fn subject(&self) -> Located {
+        self.new.or(self.old).expect("a change has at least one side")
     }
 
-    /// The path that it had, if it was renamed.
-    pub fn renamed_from(&self) -> Option<&[u8]> {
-        let (old, new) = self.old.as_ref().zip(self.new.as_ref())?;
-        (old.path != new.path).then_some(&old.path)
+    /// Where it was, if it was renamed.
+    pub fn renamed_from(&self) -> Option<Located> {
+        self.old.filter(|old| old.place != self.subject().place)
     }
+}
+
+/// Changes that one path stands for.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Group {
+    /// From the root, with no leading `/`.
+    pub path: Vec<u8>,
+    /// Whether that is a folder.
+    pub is_folder: bool,
+    /// How many files are added, changed or removed.
+    pub files: u64,
+    /// Their new sizes, added up.
+    pub bytes: u64,
 }
 
 /// The differences between two trees.
 pub struct Diff {
-    /// The tree before.
-    pub old: Tree,
-    /// The tree after.
-    pub new: Tree,
+    effect: Arc<Effect>,
+    /// Whether a user would see a change at each place.
+    differs: Vec<bool>,
     /// In the order of their paths.
     pub changes: Vec<Change>,
-    /// How many more files differ in `.git` or under the cover of a `.gitignore`.
-    pub ignored: u64,
-    /// Whether the machine differs.
-    pub machine: bool,
+    /// What else differs: git's own data, and what the base's `.gitignore` files cover.
+    pub folded: Vec<Group>,
+    /// What becomes of git's refs.
+    pub refs: Vec<RefMove>,
+    /// How the machine differs, if it does. With no part and no file, only its memory does.
+    pub machine: Option<MachineDiff>,
 }
 
 impl Diff {
-    /// Compares two trees of one volume. With `all`, nothing counts as ignored.
+    /// Compares two trees of one volume. With `all`, nothing is folded.
     pub fn new(old: &Tree, new: &Tree, selection: &Selection, all: bool) -> Result<Self> {
-        let places = changed_places(old, new)?;
-        let machine = selection.has_machine() && machine_differs(old, new)?;
-        Ok(Self { machine, ..Self::of_places(old, new, &places, &selection.of(&places), all)? })
+        let effect = Effect::of_replacing(old, new, Ino::ROOT, selection)?;
+        Self::of(effect.into(), selection.has_machine() && machine_is_touched(old, new)?, all)
     }
 
-    /// The differences at the places that are `wanted`.
-    pub(crate) fn of_places(
-        old: &Tree,
-        new: &Tree,
-        places: &[Place<2>],
-        wanted: &[bool],
-        all: bool,
-    ) -> Result<Self> {
-        let ignored = if all { Vec::new() } else { select::ignored([old, new], places)? };
-        let (old, new) = (old.clone(), new.clone());
-        let mut diff = Self { old, new, changes: Vec::new(), ignored: 0, machine: false };
-        for (index, place) in places.iter().enumerate().filter(|(index, _)| wanted[*index]) {
-            let [old, new] = place.nodes;
-            if diff.is_same(old, new)? {
+    pub(crate) fn of(effect: Arc<Effect>, takes_machine: bool, all: bool) -> Result<Self> {
+        let folds = if all { vec![None; effect.places.len()] } else { effect.folds()? };
+        let machine = || MachineDiff::new(&effect.trees[TARGET], &effect.trees[SOURCE]);
+        let (mut changes, mut differs, mut folded) = (Vec::new(), Vec::new(), BTreeMap::new());
+        for (index, fold) in folds.into_iter().enumerate() {
+            let (old, new) = (effect.places[index].nodes[TARGET], effect.result(index));
+            differs.push(match effect.choices[index] {
+                Choice::Target => false,
+                Choice::Source => !effect.is_same(index, TARGET, SOURCE)?,
+                _ => old.or(new).is_some(),
+            });
+            if !differs[index] {
                 continue;
             }
-            if ignored.get(index) == Some(&true) {
-                diff.ignored += u64::from(place.nodes.iter().flatten().any(|n| !n.is_directory()));
+            if let Some(top) = fold {
+                let size = match &effect.choices[index] {
+                    Choice::Written { bytes, .. } => bytes.len() as u64,
+                    _ => effect.result_item(index)?.map_or(0, |item| item.inode.size),
+                };
+                effect.count(folded.entry(top).or_insert_with(|| effect.group(top)), index, size);
             } else if old.map(Node::is_directory) == new.map(Node::is_directory) {
-                diff.push(place, old, new)?;
+                changes.extend(effect.change(index, old, new)?);
             } else {
-                diff.push(place, old, None)?;
-                diff.push(place, None, new)?;
+                changes.extend(effect.change(index, old, None)?);
+                changes.extend(effect.change(index, None, new)?);
             }
         }
-        diff.pair_renames()?;
-        Ok(diff)
+        effect.pair_renames(&mut changes)?;
+        Ok(Self {
+            changes,
+            folded: folded.into_values().collect(),
+            refs: effect.ref_moves()?,
+            machine: takes_machine.then(machine).transpose()?,
+            differs,
+            effect,
+        })
     }
 
-    fn is_same(&self, old: Option<Node>, new: Option<Node>) -> Result<bool> {
-        let Some((old, new)) = old.zip(new) else { return Ok(old == new) };
-        Item::new(&self.old, old.ino)?.is_same(&Item::new(&self.new, new.ino)?)
+    /// What the filters hold back.
+    pub fn left_out(&self) -> Result<Vec<Group>> {
+        self.effect.left_out()
     }
 
-    fn push(&mut self, place: &Place<2>, old: Option<Node>, new: Option<Node>) -> Result<()> {
+    /// From the root, with no leading `/`.
+    pub fn path(&self, located: Located) -> Vec<u8> {
+        self.effect.path(located.place)
+    }
+
+    /// Whether a change is to something in `.git` that can make git run a program.
+    pub fn can_run(&self, change: &Change) -> bool {
+        self.effect.parts[change.subject().place] == Part::Setting
+    }
+
+    /// The new content of a change, if it is merged from both sides'.
+    pub fn merged(&self, change: &Change) -> Option<&Arc<[u8]>> {
+        match &self.effect.choices[change.new?.place] {
+            Choice::Written { bytes, .. } => Some(bytes),
+            _ => None,
+        }
+    }
+}
+
+impl Effect {
+    fn change(&self, place: usize, old: Option<Node>, new: Option<Node>) -> Result<Option<Change>> {
+        let has_entries = |tree: usize, node: Node| -> Result<bool> {
+            Ok(node.is_directory() && !self.trees[tree].is_empty(node.ino)?)
+        };
         let is_implied = match (old, new) {
-            (None, None) => return Ok(()),
-            (Some(node), None) => node.is_directory() && !self.old.is_empty(node.ino)?,
-            (None, Some(node)) => node.is_directory() && !self.new.is_empty(node.ino)?,
+            (None, None) => return Ok(None),
+            (Some(node), None) => has_entries(TARGET, node)?,
+            (None, Some(_)) => self.children(place).any(|child| self.result(child).is_some()),
             _ => false,
         };
-        let [old, new] =
-            [old, new].map(|node| Some(Located { node: node?, path: place.path.clone() }));
-        self.changes.push(Change { old, new, is_modified: true, is_implied });
-        Ok(())
+        let [old, new] = [old, new].map(|node| Some(Located { node: node?, place }));
+        Ok(Some(Change { old, new, is_modified: true, is_implied }))
     }
 
     /// Makes one change of each removal and addition that have the same inode.
-    fn pair_renames(&mut self) -> Result<()> {
-        let mut removed: HashMap<Ino, usize> = (self.changes.iter().enumerate())
+    fn pair_renames(&self, changes: &mut Vec<Change>) -> Result<()> {
+        let mut removed: HashMap<Ino, usize> = (changes.iter().enumerate())
             .filter(|(_, change)| change.new.is_none())
             .map(|(index, change)| (change.subject().node.ino, index))
             .collect();
         let mut moved_folders = HashSet::new();
-        for index in 0..self.changes.len() {
-            let Change { old: None, new: Some(new), .. } = &self.changes[index] else { continue };
+        for index in 0..changes.len() {
+            let Change { old: None, new: Some(new), .. } = changes[index] else { continue };
             let Some(from) = removed.remove(&new.node.ino) else { continue };
-            let new = new.clone();
-            let Some(old) = self.changes[from].old.take() else { continue };
-            let is_modified = !self.is_same(Some(old.node), Some(new.node))?;
-            let ((from, old_name), (to, name)) = (path::split(&old.path), path::split(&new.path));
+            let Some(old) = changes[from].old.take() else { continue };
+            let item = |tree: usize| Item::new(&self.trees[tree], new.node.ino);
+            let is_modified = !item(TARGET)?.is_same(&item(SOURCE)?)?;
+            let (from, to) = (&self.places[old.place], &self.places[new.place]);
             let is_carried =
-                old_name == name && moved_folders.contains(&(from.to_vec(), to.to_vec()));
+                from.name() == to.name() && moved_folders.contains(&(from.parent, to.parent));
             if new.node.is_directory() {
-                moved_folders.insert((old.path.clone(), new.path.clone()));
+                moved_folders.insert((old.place, new.place));
             }
             let is_implied = is_carried && !is_modified;
-            self.changes[index] =
-                Change { old: Some(old), new: Some(new), is_modified, is_implied };
+            changes[index] = Change { old: Some(old), new: Some(new), is_modified, is_implied };
         }
-        self.changes.retain(|change| change.old.is_some() || change.new.is_some());
+        changes.retain(|change| change.old.is_some() || change.new.is_some());
         Ok(())
     }
-}
-
-/// Whether anything has touched a file of the machine. It reads no data: a disk can be large.
-///
-/// The loss of its saved state alone does not count, since a merge brings that about.
-pub(crate) fn machine_differs(old: &Tree, new: &Tree) -> Result<bool> {
-    let mut places = walk([old, new], [Some(Node::directory(Ino::MACHINE)); 2], None)?;
-    places.retain(|place| !SAVED_STATE.contains(&&place.path[..]));
-    any_touched(old, new, &places)
-}
-
-/// Whether anything has touched a file of the user's.
-pub(crate) fn files_differ(old: &Tree, new: &Tree) -> Result<bool> {
-    any_touched(old, new, &changed_places(old, new)?)
-}
-
-fn changed_places(old: &Tree, new: &Tree) -> Result<Vec<Place<2>>> {
-    walk([old, new], [Some(Node::directory(Ino::ROOT)); 2], Some(&Trail::new(old, new)?))
-}
-
-fn any_touched(old: &Tree, new: &Tree, places: &[Place<2>]) -> Result<bool> {
-    for place in places {
-        let (old, new) = (Item::at(old, place.nodes[0])?, Item::at(new, place.nodes[1])?);
-        if !both(old.as_ref(), new.as_ref(), Item::is_untouched)? {
-            return Ok(true);
-        }
-    }
-    Ok(false)
 }

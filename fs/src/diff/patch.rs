@@ -1,7 +1,7 @@
 //! A diff in git's format, and the lines that it adds and removes.
 //!
-//! The format knows files, symbolic links and the executable bit. All else is left out, and so is
-//! `.git`, which `git apply` refuses to touch.
+//! The format knows files, symbolic links and the executable bit. All else is left out. `git apply`
+//! refuses to touch `.git`, so what can run from there is written as comments.
 
 use std::io::{self, Read, Write};
 use std::ops::Range;
@@ -11,11 +11,13 @@ use ramet_store::Error as StoreError;
 use similar::{Algorithm, DiffOp, DiffTag, capture_diff_slices_deadline, group_diff_ops};
 
 use super::compare::Item;
+use super::effect::TARGET;
 use super::{Change, Diff, Located, binary};
-use crate::{Kind, Result, Tree, path};
+use crate::git::Part;
+use crate::{Kind, Result, path};
 
-/// A larger file is treated as binary, and streamed.
-const MAX_TEXT_BYTES: usize = 16 << 20;
+/// A larger file is treated as binary: it is streamed, and never merged.
+pub(crate) const MAX_TEXT_BYTES: usize = 16 << 20;
 /// Git takes no larger patch. A sparse file, whose every zero would be hashed, can be a million times that.
 const MAX_FILE_BYTES: u64 = 1 << 30;
 const CONTEXT_LINES: usize = 3;
@@ -32,15 +34,18 @@ pub struct Lines {
 
 /// One side of a change, as git sees it.
 pub(super) struct Blob<'a> {
-    path: &'a [u8],
+    path: Vec<u8>,
     item: Item<'a>,
+    /// Stands in for the item's own content.
+    merged: Option<&'a [u8]>,
 }
 
 impl<'a> Blob<'a> {
-    fn new(tree: &'a Tree, side: Option<&'a Located>) -> Result<Option<Self>> {
-        let side = side.filter(|side| matches!(side.node.kind, Kind::File | Kind::Symlink));
-        side.map(|side| Ok(Self { path: &side.path, item: Item::new(tree, side.node.ino)? }))
-            .transpose()
+    fn has_same_content(&self, other: &Self) -> Result<bool> {
+        match self.merged.or(other.merged) {
+            Some(_) => Ok(self.text()? == other.text()?),
+            None => self.item.has_same_content(&other.item),
+        }
     }
 
     fn mode(&self) -> &'static str {
@@ -52,21 +57,23 @@ impl<'a> Blob<'a> {
     }
 
     pub fn size(&self) -> u64 {
-        self.item.inode.size
+        self.merged.map_or(self.item.inode.size, |bytes| bytes.len() as u64)
     }
 
-    pub fn reader(&self) -> impl Read + use<> {
-        self.item.tree.reader(self.item.ino, 0..self.size())
+    pub fn reader(&self) -> Box<dyn Read + 'a> {
+        match self.merged {
+            Some(bytes) => Box::new(bytes),
+            None => Box::new(self.item.tree.reader(self.item.ino, 0..self.size())),
+        }
     }
 
     /// None if it is binary.
     fn text(&self) -> Result<Option<Vec<u8>>> {
-        let Item { tree, ino, inode } = &self.item;
-        Ok(match inode.kind {
-            Kind::Symlink => Some(tree.read_link(*ino)?),
-            _ if inode.size > MAX_TEXT_BYTES as u64 => None,
-            _ => Some(tree.read(*ino, 0, MAX_TEXT_BYTES)?).filter(|text| !text.contains(&0)),
-        })
+        match (self.merged, self.item.inode.kind) {
+            (Some(bytes), _) => Ok(Some(bytes.into())),
+            (_, Kind::Symlink) => self.item.tree.read_link(self.item.ino).map(Some),
+            _ => self.item.text(),
+        }
     }
 }
 
@@ -77,6 +84,16 @@ fn texts(old: Option<&Blob>, new: Option<&Blob>) -> Result<Option<[Vec<u8>; 2]>>
     Ok(text(new)?.map(|new| [old, new]))
 }
 
+/// Each line with its end.
+pub(crate) fn split_lines(text: &[u8]) -> Vec<&[u8]> {
+    text.split_inclusive(|byte| *byte == b'\n').collect()
+}
+
+/// The steps that turn the old lines into the new ones.
+pub(crate) fn compare_lines(old: &[&[u8]], new: &[&[u8]]) -> Vec<DiffOp> {
+    capture_diff_slices_deadline(Algorithm::Myers, old, new, Some(Instant::now() + SEARCH_TIME))
+}
+
 struct Comparison<'a> {
     old: Vec<&'a [u8]>,
     new: Vec<&'a [u8]>,
@@ -85,10 +102,8 @@ struct Comparison<'a> {
 
 impl<'a> Comparison<'a> {
     fn new(texts: &'a [Vec<u8>; 2]) -> Self {
-        let lines = |text: &'a Vec<u8>| text.split_inclusive(|byte| *byte == b'\n').collect();
-        let [old, new]: [Vec<&[u8]>; 2] = texts.each_ref().map(lines);
-        let deadline = Some(Instant::now() + SEARCH_TIME);
-        let steps = capture_diff_slices_deadline(Algorithm::Myers, &old, &new, deadline);
+        let [old, new] = texts.each_ref().map(|text| split_lines(text));
+        let steps = compare_lines(&old, &new);
         Self { old, new, steps }
     }
 
@@ -131,8 +146,18 @@ fn write_lines(out: &mut dyn Write, sign: u8, lines: &[&[u8]]) -> io::Result<()>
 }
 
 impl Diff {
-    fn blobs<'a>(&'a self, change: &'a Change) -> Result<[Option<Blob<'a>>; 2]> {
-        Ok([Blob::new(&self.old, change.old.as_ref())?, Blob::new(&self.new, change.new.as_ref())?])
+    fn blobs(&self, change: &Change) -> Result<[Option<Blob<'_>>; 2]> {
+        let blob = |side: Option<Located>, is_new: bool| {
+            let side = side.filter(|side| matches!(side.node.kind, Kind::File | Kind::Symlink));
+            let Some(side) = side else { return Ok::<_, crate::Error>(None) };
+            let (item, merged) = match is_new {
+                true => (self.effect.result_item(side.place)?, self.merged(change)),
+                false => (self.effect.item(side.place, TARGET)?, None),
+            };
+            let merged = merged.map(|bytes| &bytes[..]);
+            Ok(item.map(|item| Blob { path: self.path(side), item, merged }))
+        };
+        Ok([blob(change.old, false)?, blob(change.new, true)?])
     }
 
     /// What one of its changes does to a text; none for a binary file.
@@ -151,18 +176,54 @@ impl Diff {
         Ok(Some(lines))
     }
 
-    fn patched_blobs<'a>(&'a self, change: &'a Change) -> Result<[Option<Blob<'a>>; 2]> {
-        let is_outside_git = |blob: &Blob| path::names(blob.path).all(|name| name != b".git");
-        Ok(self.blobs(change)?.map(|blob| blob.filter(is_outside_git)))
+    fn is_in_git(&self, side: Option<Located>) -> bool {
+        side.is_some_and(|side| self.effect.parts[side.place] != Part::Outside)
+    }
+
+    /// The sides of a change that lie outside `.git`, or else those inside that can run.
+    fn patched_blobs(&self, change: &Change, in_git: bool) -> Result<[Option<Blob<'_>>; 2]> {
+        let keep = |side: Option<Located>| {
+            let wanted = if in_git { Part::Setting } else { Part::Outside };
+            side.filter(|side| self.effect.parts[side.place] == wanted)
+        };
+        self.blobs(&Change { old: keep(change.old), new: keep(change.new), ..*change })
+    }
+
+    /// Whether `git apply` would make all of a change.
+    pub fn is_in_patch(&self, change: &Change) -> Result<bool> {
+        if self.is_in_git(change.old) || self.is_in_git(change.new) {
+            return Ok(false);
+        }
+        if change.subject().node.is_directory() {
+            return Ok(change.is_implied || !change.is_modified);
+        }
+        let [old, new] = self.blobs(change)?;
+        if (old.is_some(), new.is_some()) != (change.old.is_some(), change.new.is_some()) {
+            return Ok(false);
+        }
+        let Some(Blob { item: new, .. }) = new else { return Ok(true) };
+        // All that git does not keep: the owner, extended attributes, and most of the mode.
+        let rest = |item: &Item| -> Result<_> {
+            Ok((item.inode.mode & !0o111, item.inode.uid, item.inode.gid, item.xattrs()?))
+        };
+        Ok(match old.filter(|old| old.item.inode.kind == new.inode.kind) {
+            Some(Blob { item: old, .. }) => {
+                let flipped = old.inode.mode ^ new.inode.mode;
+                rest(&old)? == rest(&new)? && (flipped == 0 || flipped & 0o100 != 0)
+            }
+            None => new.inode.mode & 0o7000 == 0 && new.xattrs()?.is_empty(),
+        })
     }
 
     /// Fails if a file is too large for a patch.
     pub fn check_patch(&self) -> Result<()> {
         for change in self.changes.iter().filter(|change| change.is_modified) {
-            let blobs = self.patched_blobs(change)?;
-            if let Some(blob) = blobs.iter().flatten().find(|blob| blob.size() > MAX_FILE_BYTES) {
+            let blobs = [self.patched_blobs(change, false)?, self.patched_blobs(change, true)?];
+            if let Some(blob) =
+                blobs.iter().flatten().flatten().find(|blob| blob.size() > MAX_FILE_BYTES)
+            {
                 let why =
-                    format!("{} is over 1 GiB, too large for a patch", path::display(blob.path));
+                    format!("{} is over 1 GiB, too large for a patch", path::display(&blob.path));
                 return Err(StoreError::refused(why, "leave it out with --exclude").into());
             }
         }
@@ -171,8 +232,13 @@ impl Diff {
 
     /// Writes a patch that `git apply` turns the old tree into the new one with.
     pub fn write_patch(&self, out: &mut dyn Write) -> io::Result<()> {
+        self.write_files(&mut Comments { out, is_mid_line: false }, true)?;
+        self.write_files(out, false)
+    }
+
+    fn write_files(&self, out: &mut dyn Write, in_git: bool) -> io::Result<()> {
         for change in &self.changes {
-            match self.patched_blobs(change)? {
+            match self.patched_blobs(change, in_git)? {
                 [Some(old), Some(new)] if old.item.inode.kind != new.item.inode.kind => {
                     write_file(out, Some(&old), None)?;
                     write_file(out, None, Some(&new))?;
@@ -184,9 +250,30 @@ impl Diff {
     }
 }
 
+/// Begins each line with `# `, so that `git apply` passes over it.
+struct Comments<'a> {
+    out: &'a mut dyn Write,
+    is_mid_line: bool,
+}
+
+impl Write for Comments<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        for line in split_lines(bytes) {
+            self.out.write_all(if self.is_mid_line { b"" } else { b"# " })?;
+            self.out.write_all(line)?;
+            self.is_mid_line = !line.ends_with(b"\n");
+        }
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.out.flush()
+    }
+}
+
 /// A path as a patch has it. Quotes keep a space from being taken for the path's end.
 fn label(prefix: &str, blob: &Blob) -> String {
-    let path = [prefix.as_bytes(), blob.path].concat();
+    let path = [prefix.as_bytes(), &blob.path].concat();
     if path.contains(&b' ') { path::quoted(&path) } else { path::display(&path) }
 }
 
@@ -196,7 +283,7 @@ fn write_file(out: &mut dyn Write, old: Option<&Blob>, new: Option<&Blob>) -> io
     match (old, new) {
         (None, _) => header += &format!("new file mode {}\n", b.mode()),
         (_, None) => header += &format!("deleted file mode {}\n", a.mode()),
-        _ => has_same_content = a.item.has_same_content(&b.item)?,
+        _ => has_same_content = a.has_same_content(b)?,
     }
     if a.mode() != b.mode() {
         header += &format!("old mode {}\nnew mode {}\n", a.mode(), b.mode());

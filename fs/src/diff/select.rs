@@ -1,16 +1,12 @@
-//! Which paths a diff or a promote is about, and which of them git would ignore.
+//! Which paths a diff or a promote is about.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
-use ignore::Match;
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
-use super::walk::Place;
-use crate::{Ino, Kind, Result, Tree, path};
-
-/// A larger `.gitignore` is passed over, so that what it covers is shown.
-const MAX_GITIGNORE_BYTES: usize = 1 << 20;
+use super::walk::{Paths, Place};
+use crate::{Result, path};
 
 /// Paths, and patterns as in a `.gitignore`.
 #[derive(Clone, Debug)]
@@ -45,7 +41,7 @@ impl Patterns {
 }
 
 /// As git does, it passes over a line that is no pattern.
-fn compile<'a>(lines: impl Iterator<Item = &'a str>) -> Gitignore {
+pub(super) fn compile<'a>(lines: impl Iterator<Item = &'a str>) -> Gitignore {
     let mut builder = GitignoreBuilder::new(".");
     for line in lines {
         let _ = builder.add_line(None, line);
@@ -83,9 +79,11 @@ impl Selection {
     /// Whether each place is selected.
     pub(crate) fn of<const N: usize>(&self, places: &[Place<N>]) -> Vec<bool> {
         let mut states: Vec<(bool, bool)> = Vec::with_capacity(places.len());
+        let mut paths = Paths::default();
         for place in places {
+            let path = paths.next(place);
             let matches = |patterns: &Option<Patterns>| {
-                patterns.as_ref().is_some_and(|patterns| patterns.matches(&place.path))
+                patterns.as_ref().is_some_and(|patterns| patterns.matches(path))
             };
             let (included, excluded) =
                 states.get(place.parent).copied().unwrap_or((self.only.is_none(), false));
@@ -93,48 +91,4 @@ impl Selection {
         }
         states.into_iter().map(|(included, excluded)| included && !excluded).collect()
     }
-}
-
-/// Whether each place is in `.git`, or covered by a `.gitignore`: the new tree's, or in a folder
-/// that is gone, the old one's.
-pub(super) fn ignored(trees: [&Tree; 2], places: &[Place<2>]) -> Result<Vec<bool>> {
-    let mut ignored: Vec<bool> = Vec::with_capacity(places.len());
-    // The rules of the folders above the place, outermost first, each with its folder's index.
-    let mut rules: Vec<(usize, Gitignore)> = Vec::new();
-    for (index, place) in places.iter().enumerate() {
-        while rules.last().is_some_and(|(folder, _)| *folder > place.parent) {
-            rules.pop();
-        }
-        let is_directory = place.nodes.iter().flatten().all(|node| node.is_directory());
-        let verdict = |(folder, rules): &(usize, Gitignore)| {
-            let below = &place.path[places[*folder].path.len()..];
-            let below = OsStr::from_bytes(below.strip_prefix(b"/").unwrap_or(below));
-            match rules.matched(below, is_directory) {
-                Match::None => None,
-                found => Some(found.is_ignore()),
-            }
-        };
-        // The top's own rules are always shown, so that a change to them cannot hide itself.
-        let is_ignored = ignored.get(place.parent) == Some(&true)
-            || place.name() == b".git"
-            || (place.path != b".gitignore" && rules.iter().rev().find_map(verdict) == Some(true));
-        ignored.push(is_ignored);
-        let folder =
-            [1, 0].into_iter().find_map(|tree| Some((trees[tree], place.directory(tree)?)));
-        if let Some((tree, directory)) = folder.filter(|_| !is_ignored) {
-            rules.extend(read_rules(tree, directory)?.map(|found| (index, found)));
-        }
-    }
-    Ok(ignored)
-}
-
-fn read_rules(tree: &Tree, directory: Ino) -> Result<Option<Gitignore>> {
-    let entry = tree.lookup(directory, b".gitignore")?;
-    let Some(entry) = entry.filter(|entry| entry.kind == Kind::File) else { return Ok(None) };
-    let text = match tree.read(entry.ino, 0, MAX_GITIGNORE_BYTES + 1) {
-        Err(error) if error.is_changed_upstream() => return Ok(None),
-        text => text?,
-    };
-    Ok((text.len() <= MAX_GITIGNORE_BYTES)
-        .then(|| compile(String::from_utf8_lossy(&text).trim_start_matches('\u{feff}').lines())))
 }

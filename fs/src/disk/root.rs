@@ -12,6 +12,9 @@ use crate::{Error, Ino, Kind, Result, Tree, path};
 /// The root disk's name under [`Ino::MACHINE`].
 pub const ROOT_DISK: &[u8] = b"disk";
 
+/// Bounds a walk, since a damaged disk can hold a loop of directories.
+pub(super) const VISITS_MAX: usize = 1 << 22;
+
 /// The ext4 file system in one version of a root disk. Its paths start at its root, with or without a `/`.
 pub struct RootDisk(Ext4);
 
@@ -26,6 +29,8 @@ pub struct RootEntry {
     pub gid: u32,
     pub size: u64,
     pub mtime: Timestamp,
+    /// All of its inode that can be seen, with the time of its last change, which no call can set.
+    pub(super) stamp: Metadata,
 }
 
 struct Blocks(Tree, Ino);
@@ -83,8 +88,6 @@ impl RootDisk {
         recursive: bool,
         mut visit: impl FnMut(&[u8], &RootEntry) -> Result<(), E>,
     ) -> Result<(), E> {
-        // A damaged disk can hold a loop of directories.
-        const VISITS_MAX: usize = 1 << 22;
         let (mut pending, mut visits) = (vec![Vec::new()], 0);
         while let Some(directory) = pending.pop() {
             let entries = self.entries(&path::join(top, &directory))?;
@@ -131,11 +134,11 @@ impl RootEntry {
         };
         let (mode, uid, gid, size) =
             (metadata.mode(), metadata.uid(), metadata.gid(), metadata.len());
-        Self { name: name.to_vec(), kind, mode, uid, gid, size, mtime }
+        Self { name: name.to_vec(), kind, mode, uid, gid, size, mtime, stamp: metadata.clone() }
     }
 }
 
-fn too_many(what: &'static str, limit: usize) -> Error {
+pub(super) fn too_many(what: &'static str, limit: usize) -> Error {
     ramet_store::Error::Limit { what, limit: limit as u64 }.into()
 }
 

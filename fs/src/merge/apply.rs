@@ -4,14 +4,16 @@
 
 use std::collections::HashMap;
 
-use super::Side;
-use super::decide::{Decisions, SOURCE, TARGET};
-use crate::diff::compare::Item;
-use crate::edit::Batch;
-use crate::{Files, Ino, Result, SetInode, Tree};
+use ramet_store::MAX_EXTENT_BYTES;
 
-impl Decisions<'_> {
-    pub fn apply(&self, draft: &Files) -> Result<()> {
+use crate::diff::compare::Item;
+use crate::diff::effect::{Choice, Effect, SOURCE, TARGET};
+use crate::edit::Batch;
+use crate::{Files, Ino, NewInode, Result, SetInode, Tree};
+
+impl Effect {
+    /// Returns the result's inode at each place.
+    pub(super) fn apply(&self, draft: &Files) -> Result<Vec<Ino>> {
         self.remove(draft)?;
         self.add(draft)
     }
@@ -24,7 +26,7 @@ impl Decisions<'_> {
     fn remove(&self, draft: &Files) -> Result<()> {
         let mut batch = Batch::new(draft);
         for (index, place) in self.places.iter().enumerate().rev() {
-            if self.sides[index] == Side::Source
+            if self.choices[index] != Choice::Target
                 && !self.is_shared_folder(index)
                 && let Some(node) = place.nodes[TARGET]
                 && let Some(directory) = self.places[place.parent].directory(TARGET)
@@ -35,15 +37,27 @@ impl Decisions<'_> {
         batch.finish()
     }
 
-    fn add(&self, draft: &Files) -> Result<()> {
-        let (source, left) = (self.trees[SOURCE], draft.tree()?);
+    fn add(&self, draft: &Files) -> Result<Vec<Ino>> {
+        let (source, left) = (&self.trees[SOURCE], draft.tree()?);
         let mut batch = Batch::new(draft);
         // The result's inode at each place, and for each of the source's inodes with several names.
         let mut inos: Vec<Ino> = Vec::with_capacity(self.places.len());
         let mut linked: HashMap<Ino, Ino> = HashMap::new();
         for (index, place) in self.places.iter().enumerate() {
             let mut ino = place.nodes[TARGET].map_or(Ino::ROOT, |node| node.ino);
-            let taken = place.nodes[SOURCE].filter(|_| self.sides[index] == Side::Source);
+            if let Choice::Written { bytes, .. } = &self.choices[index] {
+                let file = NewInode::file(0o644);
+                ino = batch.edit()?.create(inos[place.parent], place.name(), file)?.0;
+                for (at, part) in
+                    (0..).step_by(MAX_EXTENT_BYTES).zip(bytes.chunks(MAX_EXTENT_BYTES))
+                {
+                    batch.edit()?.write(ino, at, part)?;
+                }
+                if let Some(like) = self.result_item(index)? {
+                    batch.copy_attributes(&like, ino)?;
+                }
+            }
+            let taken = place.nodes[SOURCE].filter(|_| self.choices[index] == Choice::Source);
             match Item::at(source, taken)? {
                 None => {}
                 Some(item) if self.is_shared_folder(index) => {
@@ -70,7 +84,7 @@ impl Decisions<'_> {
             }
             inos.push(ino);
         }
-        batch.finish()
+        batch.finish().map(|()| inos)
     }
 }
 

@@ -3,16 +3,25 @@
 //! - Both sides' writers wait while it runs, so no write falls between the merge and its result.
 //!   Files that may need the upstream bucket are compared before that.
 //! - The result is built in a hidden draft, and one record of the log makes it the target's tree.
-//! - It costs what the source changed, however large the tree is and whatever the target did.
+//! - One [`Plan`] is behind a review and a promote, so the two cannot disagree.
+//! - It costs what the two sides changed, however large the tree is.
 
 mod apply;
 mod decide;
+mod git;
+mod git_refs;
+mod lines;
+mod plan;
+mod times;
+mod units;
 
-use ramet_store::{Draft, Error as StoreError, Promotion, Ref, RefInfo, RefLock};
+use ramet_store::{Draft, Promotion, Ref, RefInfo, RefLock};
 
-use self::decide::{Compared, Decisions};
-use crate::diff::{Diff, Selection, files_differ, machine_differs};
-use crate::{Error, Files, Ino, Result, Tree, Workspaces, upstream};
+use self::decide::Compared;
+pub use self::lines::{Overlap, merge_lines};
+use self::plan::Plan;
+use crate::diff::{Diff, Group, Selection};
+use crate::{Error, Files, Result, Workspaces};
 
 /// One of the two refs of a promote.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,6 +47,12 @@ pub enum Reason {
     FileAndFolder,
     /// One side moved a folder, and the other put something in it.
     FolderMoved,
+    /// Both sides changed a database.
+    Database,
+    /// One side removed a git directory, and the other changed it. No preference removes it.
+    Repository,
+    /// Both sides changed git refs that are kept as a reftable. No preference settles it.
+    Reftable,
     /// Both sides changed the machine. It has no path.
     Machine,
 }
@@ -49,6 +64,34 @@ pub struct Conflict {
     pub path: Vec<u8>,
     /// What each side did.
     pub reason: Reason,
+    /// For a text: where the edits overlap.
+    pub lines: Vec<Overlap>,
+}
+
+/// A git ref that both sides moved, so that it stays the target's.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct KeptRef {
+    /// The path of the git directory.
+    pub repository: Vec<u8>,
+    /// As in `refs/heads/main`.
+    pub name: Vec<u8>,
+    /// The new ref that has the source's tip.
+    pub kept_as: Vec<u8>,
+}
+
+/// Where a promote does something else than take the source's version.
+#[derive(Clone, Debug, Default)]
+pub struct Notes {
+    /// The texts that are merged line by line.
+    pub merged: Vec<Vec<u8>>,
+    /// The caches that both sides changed, which stay the target's.
+    pub kept_caches: Vec<Vec<u8>>,
+    /// The git refs that stay the target's.
+    pub kept_refs: Vec<KeptRef>,
+    /// What the filters hold back.
+    pub left_out: Vec<Group>,
+    /// Whether they hold back a machine that the source changed.
+    pub leaves_machine_out: bool,
 }
 
 /// How to promote.
@@ -64,6 +107,10 @@ pub struct Promote {
     pub replace: bool,
     /// The paths to promote. The source's other changes are left for a later promote.
     pub selection: Selection,
+    /// The [id](Diff::id) of what was reviewed. Anything else is refused.
+    pub expect: Option<String>,
+    /// Folds nothing in a dry run's preview.
+    pub all: bool,
 }
 
 /// How the target gets its new tree.
@@ -87,79 +134,14 @@ pub struct Promoted {
     pub conflicts: Vec<Conflict>,
     /// The conflicts that an option settles.
     pub settled: Vec<Conflict>,
-    /// For a dry run: what would change in the target.
+    /// What is not simply the source's.
+    pub notes: Notes,
+    /// Whether the target gets the source's machine.
+    pub takes_machine: bool,
+    /// For a dry run: what would change in the target. An open conflict shows the source's side.
     pub preview: Option<Diff>,
     /// The automatic checkpoint that keeps what the target had, if it has changed.
     pub undo: Option<RefInfo>,
-}
-
-/// The decisions on the files and on the machine.
-struct Merge<'a> {
-    files: Decisions<'a>,
-    /// None if the target keeps its machine.
-    machine: Option<Decisions<'a>>,
-    is_machine_contested: bool,
-}
-
-impl<'a> Merge<'a> {
-    /// `trees` are base, source and target.
-    fn new(trees: [&'a Tree; 3], how: &Promote, compared: &'a Compared) -> Result<Self> {
-        let files = Decisions::new(trees, Ino::ROOT, &how.selection, how.prefer, compared)?;
-        let [base, source, target] = trees;
-        let is_offered = how.selection.has_machine()
-            && machine_differs(base, source)?
-            && machine_differs(target, source)?;
-        let is_machine_contested = is_offered && machine_differs(base, target)?;
-        let is_taken = is_offered && (!is_machine_contested || how.machine == Some(Side::Source));
-        // With the target as its own base, every difference goes the source's way.
-        let whole = || {
-            Decisions::new(
-                [target, source, target],
-                Ino::MACHINE,
-                &Selection::default(),
-                None,
-                compared,
-            )
-        };
-        Ok(Self { files, machine: is_taken.then(whole).transpose()?, is_machine_contested })
-    }
-
-    fn is_empty(&self) -> bool {
-        self.changes_nothing() && !self.is_machine_contested && self.files.conflicts.is_empty()
-    }
-
-    fn changes_nothing(&self) -> bool {
-        self.machine.is_none() && self.files.sides.iter().all(|side| *side == Side::Target)
-    }
-
-    /// A draft of `target`, which has the third tree, with the merge's result.
-    fn build(&self, target: &Ref) -> Result<Draft> {
-        let draft = target.draft()?;
-        let files = Files::new(draft.reference().clone());
-        self.files.apply(&files)?;
-        upstream::carry_seen(self.files.trees, &files)?;
-        self.apply_machine(&files)?;
-        Ok(draft)
-    }
-
-    /// The last step of a merge: `draft` has its files by now, and gets its machine, as one unit.
-    fn apply_machine(&self, draft: &Files) -> Result<()> {
-        if self.changes_nothing() {
-            return Ok(());
-        }
-        self.machine.as_ref().map_or(Ok(()), |machine| machine.apply(draft))?;
-        draft.edit(|edit| edit.discard_saved_state())
-    }
-
-    fn report_conflicts(&self, how: &Promote, promoted: &mut Promoted) {
-        let machine = Conflict { path: Vec::new(), reason: Reason::Machine };
-        let machine = Vec::from_iter(self.is_machine_contested.then_some(machine));
-        for (conflicts, winner) in [(&self.files.conflicts, how.prefer), (&machine, how.machine)] {
-            let list =
-                if winner.is_some() { &mut promoted.settled } else { &mut promoted.conflicts };
-            list.extend_from_slice(conflicts);
-        }
-    }
 }
 
 /// The trees of a promote that is ready to be recorded; see [`Promotion`].
@@ -171,22 +153,28 @@ struct Prepared {
 }
 
 impl Workspaces {
+    /// What a promote would land, and how. The target need not be this host's, or a branch.
+    pub fn review(
+        &self,
+        source: &Files,
+        target: &Files,
+        how: &Promote,
+    ) -> Result<(Diff, Promoted)> {
+        let compared = Compared::default();
+        let plan = Plan::new(source, target, how, &compared)?;
+        let (merge, promoted) = plan.decide()?;
+        Ok((plan.review(&merge, &promoted)?, promoted))
+    }
+
     /// Brings the changes of `source` into the branch `target`.
     pub fn promote(&self, source: &Files, target: &Files, how: &Promote) -> Result<Promoted> {
         let (from, into) = (source.reference(), target.reference());
-        if from.volume().id() != into.volume().id() {
-            return Err(Error::Invalid("a promote stays within one volume"));
-        }
-        if from.id() == into.id() {
-            let why = format!("{} cannot be promoted into itself", from.label());
-            return Err(StoreError::refused(why, "name another branch with --into").into());
-        }
         into.check_writable()?;
         let compared = Compared::default();
         if how.dry_run {
             return Ok(prepare(source, target, how, &compared)?.0);
         }
-        compare_ahead(source, target, how, &compared)?;
+        plan_ahead(source, target, how, &compared)?;
         let (source_lock, target_lock) = lock_both(from, into)?;
         let (mut promoted, prepared) = prepare(source, target, how, &compared)?;
         let Some(Prepared { base, result, part }) = prepared else {
@@ -220,19 +208,11 @@ fn lock_both<'a>(source: &'a Ref, target: &'a Ref) -> Result<(impl Sized, RefLoc
     Ok((source.hold_still(), target_lock))
 }
 
-/// Makes the comparisons of a merge while writers still run, if they may wait for an upstream bucket.
-fn compare_ahead(source: &Files, target: &Files, how: &Promote, compared: &Compared) -> Result<()> {
-    let (theirs, ours) = (source.tree()?, target.tree()?);
-    if ours.upstream_url()?.is_none() {
-        return Ok(());
-    }
-    let base = source.reference().merge_base(target.reference())?.filter(|_| !how.replace);
-    let base = base.and_then(|base| base.snapshot().ok()).map_or_else(|| ours.clone(), Tree);
-    if how.selection.is_everything() && base.0.is(&ours.0) {
-        return Ok(());
-    }
-    Decisions::new([&base, &theirs, &ours], Ino::ROOT, &how.selection, how.prefer, compared)
-        .map(drop)
+/// Refuses what can never work, and reads ahead while writers still run if that may wait for a bucket.
+fn plan_ahead(source: &Files, target: &Files, how: &Promote, compared: &Compared) -> Result<()> {
+    let plan = Plan::new(source, target, how, compared)?;
+    let may_wait = target.tree()?.upstream_url()?.is_some() || target.volume().is_shared();
+    if may_wait && !plan.takes_whole_tree() { plan.decide().map(drop) } else { Ok(()) }
 }
 
 /// Decides a promote, and unless that is all there is to do, builds its trees.
@@ -242,78 +222,27 @@ fn prepare(
     how: &Promote,
     compared: &Compared,
 ) -> Result<(Promoted, Option<Prepared>)> {
-    let base = source.reference().merge_base(target.reference())?;
-    let (theirs, ours) = (source.tree()?, target.tree()?);
-    let base_tree = base.as_ref().map(Ref::snapshot).transpose()?.map(Tree);
-    let is_whole = how.selection.is_everything();
-    let method = match &base_tree {
-        _ if how.replace && is_whole => Method::Replace,
-        None => return Err(unrelated(source.reference(), target.reference())),
-        _ if how.replace => Method::Replace,
-        Some(base) if base.0.is(&theirs.0) => Method::UpToDate,
-        Some(base) if is_whole && base.0.is(&ours.0) && !has_open_orphan(target, &ours)? => {
-            Method::FastForward
-        }
-        Some(_) => Method::Merge,
-    };
-    let (conflicts, settled, preview, undo) = Default::default();
-    let mut promoted = Promoted { method, conflicts, settled, preview, undo };
-    let mut prepared = Prepared { base, result: None, part: None };
-    if is_whole && !how.dry_run && matches!(method, Method::FastForward | Method::Replace) {
-        return Ok((promoted, Some(prepared)));
+    let plan = Plan::new(source, target, how, compared)?;
+    let mut prepared = Prepared { base: plan.base.clone(), result: None, part: None };
+    if plan.takes_whole_tree() && !how.dry_run && how.expect.is_none() {
+        return Ok((plan.outcome_of_whole_tree()?, Some(prepared)));
     }
-
-    let measured_from = base_tree.as_ref().filter(|_| !how.replace).unwrap_or(&ours);
-    let merge = Merge::new([measured_from, &theirs, &ours], how, compared)?;
-    merge.report_conflicts(how, &mut promoted);
-    let part = match base_tree.as_ref().filter(|_| !is_whole) {
-        Some(base) => {
-            let how = Promote { prefer: Some(Side::Source), ..how.clone() };
-            Some(Merge::new([base, &theirs, base], &how, compared)?)
-        }
-        None => None,
-    };
-    if merge.is_empty() && part.as_ref().is_some_and(Merge::is_empty) {
-        promoted.method = Method::UpToDate;
-    }
-    // If only the target's machine has changed and that loses, the source's keeps its memory.
-    if merge.machine.is_some()
-        && method == Method::Merge
-        && is_whole
-        && !files_differ(measured_from, &ours)?
-        && !has_open_orphan(target, &ours)?
+    let (merge, mut promoted) = plan.decide()?;
+    let is_open = !promoted.conflicts.is_empty();
+    if let Some(id) = how.expect.as_ref().filter(|_| !is_open)
+        && merge.review(true)?.id()? != *id
     {
-        promoted.method = Method::FastForward;
+        return Err(Error::Unreviewed);
     }
     if how.dry_run {
-        let machine = merge.machine.is_some();
-        promoted.preview = Some(Diff { machine, ..merge.files.preview(false)? });
+        promoted.preview = Some(plan.review(&merge, &promoted)?);
+    }
+    if how.dry_run || is_open || promoted.method == Method::UpToDate {
         return Ok((promoted, None));
     }
-    if promoted.method == Method::UpToDate || !promoted.conflicts.is_empty() {
-        return Ok((promoted, None));
+    if promoted.method != Method::FastForward && !plan.takes_whole_tree() {
+        prepared.result = Some(plan.build(&merge, target.reference())?);
     }
-    if promoted.method != Method::FastForward {
-        let result = merge.build(target.reference())?;
-        if is_whole {
-            Files::new(result.reference().clone()).add_notes_of(&theirs)?;
-        }
-        prepared.result = Some(result);
-    }
-    prepared.part =
-        part.zip(prepared.base.as_ref()).map(|(part, base)| part.build(base)).transpose()?;
+    prepared.part = plan.build_part()?;
     Ok((promoted, Some(prepared)))
-}
-
-/// Such as an upload that began before the fork. The source's tree lacks it, and a merge keeps it.
-fn has_open_orphan(target: &Files, tree: &Tree) -> Result<bool> {
-    let orphans = tree.orphans()?;
-    let holds = target.holds().lock();
-    Ok(orphans.into_iter().any(|ino| holds.is_held(ino)))
-}
-
-fn unrelated(source: &Ref, target: &Ref) -> Error {
-    let why = format!("{} and {} have no checkpoint in common", source.label(), target.label());
-    StoreError::refused(why, "--replace takes the source's whole tree; `ramet cp` takes a part")
-        .into()
 }

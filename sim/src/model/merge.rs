@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ramet_fs::merge::Side;
+use ramet_fs::merge::{Side, merge_lines};
 use ramet_fs::{Kind, Timestamp, Version};
 
 use super::tree::is_below;
@@ -60,6 +60,8 @@ struct Merge<'a> {
     target: &'a Stamped,
     rules: &'a Rules,
     conflicts: BTreeSet<String>,
+    /// The files that are merged from both sides'.
+    written: BTreeMap<String, Node>,
 }
 
 /// The target's new tree, or else the paths in conflict.
@@ -68,7 +70,8 @@ pub(crate) fn merge(
     rules: &Rules,
 ) -> Result<Tree, BTreeSet<String>> {
     let base = if rules.replace { target } else { base };
-    let mut merge = Merge { base, source, target, rules, conflicts: BTreeSet::new() };
+    let mut merge =
+        Merge { base, source, target, rules, conflicts: BTreeSet::new(), written: BTreeMap::new() };
     let kept = merge.below("");
     if rules.prefer.is_none() && !merge.conflicts.is_empty() {
         return Err(merge.conflicts);
@@ -82,6 +85,9 @@ pub(crate) fn merge(
     };
     let entry = |Kept { path, from, .. }: &Kept| {
         let (number, node) = merge.side(*from).tree.0[path].clone();
+        if let Some(written) = merge.written.get(path) {
+            return (path.clone(), (u64::MAX - number, written.clone()));
+        }
         let is_apart =
             *from == Side::Source && (node.kind == Kind::Directory || !is_shared(number));
         (path.clone(), (number * 2 + u64::from(is_apart), node))
@@ -106,7 +112,11 @@ impl Merge<'_> {
     fn at(&mut self, path: &str) -> Vec<Kept> {
         let mut kept = self.below(path);
         let is_selected = self.rules.selects(path);
-        let winner = if is_selected { self.winner(path) } else { Some(Side::Target) };
+        let winner = if is_selected {
+            self.winner(path).or_else(|| self.merge_text(path))
+        } else {
+            Some(Side::Target)
+        };
         let mut is_conflict = winner.is_none();
         let mut from = winner.or(self.rules.prefer).unwrap_or(Side::Target);
         let is_wanted = is_selected && self.side(from).node(path).is_some();
@@ -134,6 +144,27 @@ impl Merge<'_> {
             is_wanted,
         }));
         kept
+    }
+
+    /// Merges a text that has one name on both sides. None for a conflict.
+    fn merge_text(&mut self, path: &str) -> Option<Side> {
+        let text = |side: &'_ Stamped| {
+            side.node(path)
+                .filter(|node| node.kind == Kind::File && !node.data.contains(&0))
+                .cloned()
+        };
+        let nodes = [text(self.base)?, text(self.source)?, text(self.target)?];
+        for side in [self.source, self.target] {
+            let names = side.tree.0.values().filter(|(number, _)| *number == side.tree.0[path].0);
+            (names.count() == 1).then_some(())?;
+        }
+        let like = three_way(nodes.each_ref().map(|node| (node.mode, &node.xattrs)), true)?;
+        let data = merge_lines(nodes.each_ref().map(|node| &node.data[..])).ok()?;
+        let written = Node { data: data.into(), ..self.side(like).node(path)?.clone() };
+        if written != nodes[2] {
+            self.written.insert(path.into(), written);
+        }
+        Some(Side::Target)
     }
 
     /// None for a conflict.

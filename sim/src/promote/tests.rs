@@ -128,7 +128,7 @@ fn text(path: &[u8]) -> String {
 
 fn paths_of(diff: &Diff) -> BTreeSet<String> {
     let sides = diff.changes.iter().flat_map(|change| change.old.iter().chain(&change.new));
-    sides.map(|side| text(&side.path)).collect()
+    sides.map(|side| text(&diff.path(*side))).collect()
 }
 
 fn differing_paths(old: &Tree, new: &Tree) -> BTreeSet<String> {

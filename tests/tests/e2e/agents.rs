@@ -102,7 +102,10 @@ fn the_loop_works_on_a_rust_project_and_a_fork_compiles_nothing() {
     let download = upload(&ramet);
     assert_eq!(ramet.json("promote app/try-2")["method"], "merge");
     assert_eq!(ramet.sh("", &download), "late\n2\n");
-    assert_eq!(run(&ramet, "main", &format!("{build}; target/debug/fastrand")), "Finished\n2\n");
+    assert_eq!(
+        run(&ramet, "main", &format!("{build}; target/debug/fastrand")),
+        "Compiling\nFinished\n2\n"
+    );
     // Git does reread a file with a new time, so the count above can fail.
     assert_ne!(
         run(&ramet, "main", &format!("touch src/lib.rs; {STATUS} | grep sum_scan")),

@@ -26,12 +26,13 @@ fn diff_lists_what_was_added_changed_removed_and_renamed() {
         ramet.ok("diff app/try"),
         "M  edit\nA  empty/\nD  gone\nM  mode\nR  old/ -> new/\nRM old/b -> new/b\nA  src/deep/bin\nR  moved -> src/here\n"
     );
+    let listed = |command: &str| ramet.ok(command).split("(left out").next().unwrap().to_owned();
     assert_eq!(
-        ramet.ok("diff app/try --stat -- edit gone src/deep"),
+        listed("diff app/try --stat -- edit gone src/deep"),
         "edit          +2 -1\ngone          +0 -9\nsrc/deep/bin  binary\n3 paths changed, +2 -10\n"
     );
-    assert_eq!(ramet.ok("diff app/try --path src --exclude b?n"), "A  src/here\n");
-    assert_eq!(ramet.ok("diff app/main try --path gone"), "A  gone\n");
+    assert_eq!(listed("diff app/try --path src --exclude b?n"), "A  src/here\n");
+    assert_eq!(listed("diff app/main try --path gone"), "A  gone\n");
     assert_eq!(ramet.run("diff app/try --exit-code").status, 1);
     assert_eq!(ramet.run("diff app/try --exit-code --patch --path same").status, 0);
     assert_eq!(ramet.json("diff app/try --path new --path old")["changes"][0]["from"], "old");
@@ -42,7 +43,7 @@ fn diff_lists_what_was_added_changed_removed_and_renamed() {
 }
 
 #[test]
-fn what_git_ignores_is_counted_and_not_listed() {
+fn what_git_ignores_is_named_by_its_folder() {
     let ramet = forked(
         "mkdir -p .git lib gone; printf 'build/\\n*.log\\n' > .gitignore; echo '!keep.log' > lib/.gitignore
          echo tmp > gone/.gitignore; touch gone/tmp",
@@ -53,7 +54,8 @@ fn what_git_ignores_is_counted_and_not_listed() {
     );
     assert_eq!(
         ramet.ok("diff app/try"),
-        "D  gone/.gitignore\nA  lib/build\nA  lib/keep.log\n(5 changed files in .git or ignored by git; --all shows them)\n"
+        "D  gone/.gitignore\nA  lib/build\nA  lib/keep.log\n\
+         (folded .git/: 1 file, 0 B)\n(folded build/: 1 file, 0 B)\n(folded gone/tmp: 0 B)\n(folded lib/y.log: 0 B)\n(folded x.log: 0 B)\n"
     );
     assert_eq!(ramet.ok("diff app/try --all").lines().count(), 8);
     ramet.sh(ramet.path("app/try"), "echo '*' > .gitignore");
@@ -77,7 +79,7 @@ fn odd_names_print_safely_and_can_be_named_again() {
     ];
     assert_eq!(ramet.ok("diff app/try"), names.map(|name| format!("A  {name}\n")).concat());
     assert_eq!(ramet.ok("ls app/try"), names.map(|name| format!("{name}\n")).concat());
-    let script = r#"ramet cat app/try/$'c\xff' 'app/try/"e"'; ramet diff app/try -- 'f [1]'"#;
+    let script = r#"ramet cat app/try/$'c\xff' 'app/try/"e"'; ramet diff app/try -- 'f [1]' | grep -v '^(left out'"#;
     assert_eq!(ramet.sh("", script), "odd\nodd\nA  f [1]\n");
 }
 

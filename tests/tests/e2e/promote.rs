@@ -69,7 +69,9 @@ fn a_conflict_lists_its_paths_and_changes_nothing() {
         ramet.fails(format!("promote app/try {flag}")).says(3, &words);
     }
     let (status, answer) = ramet.api("POST", "/v1/volumes/app/refs/try/promote", "");
-    let first = serde_json::json!({"path": "both", "reason": "both_changed"});
+    let line = serde_json::json!({"first": 1, "count": 1});
+    let lines = serde_json::json!([{"source": line, "target": line}]);
+    let first = serde_json::json!({"path": "both", "reason": "both_changed", "lines": lines});
     assert_eq!((status, &answer["error"]["details"]["conflicts"][0]), (409, &first));
     let preview = ramet.ok("promote app/try --dry-run --prefer target");
     assert!(preview.ends_with("M  fine\nR  dir/x -> moved/x\n"), "{preview}");
