@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 use ramet_store::{Intent, MAX_EXTENT_BYTES, Ref, RefLock, Volume};
 
 use crate::holds::Holds;
+use crate::keys::{Key, ORPHANAGE, Part};
 use crate::{Edit, Error, Ino, Result, Tree};
 
 /// How many orphans one record frees.
@@ -39,27 +40,50 @@ struct Shared {
 pub struct Files {
     shared: Arc<Shared>,
     actor: Actor,
+    /// What its edits count as when space is short.
+    intent: Intent,
+    /// Whether its syncs leave the bucket out, whatever the volume asks.
+    is_local: bool,
 }
 
 impl Files {
     /// Only one may be made for a ref that anyone else can reach; its clones share its holds.
     pub(crate) fn new(reference: Ref) -> Self {
-        Self {
-            shared: Arc::new(Shared {
-                reference,
-                holds: Mutex::default(),
-                owes_sweep: AtomicBool::new(false),
-            }),
-            actor: Actor::ANYONE,
-        }
+        Self::plain(Arc::new(Shared {
+            reference,
+            holds: Mutex::default(),
+            owes_sweep: AtomicBool::new(false),
+        }))
+    }
+
+    fn plain(shared: Arc<Shared>) -> Self {
+        Self { shared, actor: Actor::ANYONE, intent: Intent::Grow, is_local: false }
     }
 
     pub(crate) fn acting_as(&self, actor: Actor) -> Self {
-        Self { shared: self.shared.clone(), actor }
+        Self { actor, ..Self::plain(self.shared.clone()) }
+    }
+
+    /// A handle whose edits no quota refuses, to save what would otherwise be lost.
+    pub fn past_quota(&self) -> Self {
+        Self { intent: Intent::Save, ..self.clone() }
+    }
+
+    /// A handle whose syncs and commands wait for the local disk alone. Its user waits for the bucket later.
+    pub fn local(&self) -> Self {
+        Self { is_local: true, ..self.clone() }
     }
 
     pub(crate) fn actor(&self) -> Actor {
         self.actor
+    }
+
+    pub(crate) fn is_local(&self) -> bool {
+        self.is_local
+    }
+
+    pub(crate) fn intent(&self) -> Intent {
+        self.intent
     }
 
     pub(crate) fn holds(&self) -> &Mutex<Holds> {
@@ -91,12 +115,22 @@ impl Files {
         Ok(Tree(self.reference().snapshot()?))
     }
 
+    /// A tree that has one file as it is now, and nothing else. So it keeps only that file's space from gc.
+    pub fn tree_of_only(&self, ino: Ino) -> Result<Tree> {
+        let draft = self.reference().draft()?;
+        let mut others = draft.reference().begin(Intent::Free)?;
+        others.delete_range(&Key::new(ORPHANAGE, Part::Inode), &Key::new(ino, Part::Inode))?;
+        others.delete_range(&Key::after_inode(ino), &Key::after_inode(Ino(u64::MAX)))?;
+        others.commit()?;
+        Ok(Tree(draft.reference().snapshot()?))
+    }
+
     /// Makes the changes of `change`: all, or none if it fails. Other writers of the branch wait meanwhile.
     pub fn edit<T, E: From<Error>>(
         &self,
         change: impl FnOnce(&mut Edit) -> Result<T, E>,
     ) -> Result<T, E> {
-        self.edit_with(Intent::Grow, change)
+        self.edit_with(self.intent, change)
     }
 
     /// As [`Self::edit`], for changes that only remove. They work on a full disk and over a quota.
@@ -120,7 +154,7 @@ impl Files {
 
     /// Makes all changes so far durable.
     pub fn sync(&self) -> Result<()> {
-        Ok(self.reference().sync_as_asked()?)
+        Ok(if self.is_local { self.volume().sync() } else { self.reference().sync_as_asked() }?)
     }
 
     /// Waits, with a deadline, until every view shows all changes so far.

@@ -10,6 +10,7 @@ use ramet_store::Ref;
 
 use crate::files::Actor;
 use crate::keys::{ORPHANAGE, Parsed, Part};
+use crate::lease::Leases;
 use crate::view::{Change, View, Viewer};
 use crate::{Error, Files, Ino, Result, Tree};
 
@@ -18,13 +19,17 @@ pub(crate) struct Holds {
     pub viewers: Vec<Viewer>,
     pub staged: HashSet<Ino>,
     claims: HashMap<Ino, Claimant>,
+    pub leases: Leases,
 }
+
+/// Asks a branch's machine to save itself there and end. It may return before that is done.
+pub type Vacate = Arc<dyn Fn() + Send + Sync>;
 
 struct Claimant {
     actor: Actor,
     why: String,
-    /// Whether it is the branch's own machine.
-    is_machine: bool,
+    /// Only the branch's own machine has one.
+    vacate: Option<Vacate>,
 }
 
 impl Holds {
@@ -52,6 +57,11 @@ impl Holds {
     /// Refuses an `action` on the whole ref while any file of it is claimed.
     pub fn check_unclaimed(&self, action: &str, reference: &Ref) -> Result<()> {
         refuse(self.claims.values().next(), action, reference)
+    }
+
+    /// The way to the branch's machine, if that runs.
+    pub fn machine(&self) -> Option<Vacate> {
+        self.claims.values().find_map(|claimant| claimant.vacate.clone())
     }
 
     /// Voids the holds on what differs between two trees, and tells the views.
@@ -133,22 +143,23 @@ impl Files {
     /// Claims a file. Others cannot change or remove it, nor replace or delete its branch, and are
     /// told `why`, as in "disk data.img is open over NBD".
     pub fn claim(&self, ino: Ino, why: &str) -> Result<Claim> {
-        self.claim_as(ino, why, false)
+        self.claim_as(ino, why, None)
     }
 
     /// As [`Self::claim`], for the branch's machine. It does not stand against a deletion by name:
-    /// whoever asks for one ends the machine once that has succeeded.
-    pub fn claim_for_machine(&self, ino: Ino) -> Result<Claim> {
-        self.claim_as(ino, "its machine is running", true)
+    /// whoever asks for one ends the machine once that has succeeded. Another host that takes the
+    /// branch over cannot be refused, so `vacate` is called then.
+    pub fn claim_for_machine(&self, ino: Ino, vacate: Vacate) -> Result<Claim> {
+        self.claim_as(ino, "its machine is running", Some(vacate))
     }
 
     /// Refuses an `action` ("roll back") that claims would stop even with the machine suspended.
     pub fn check_only_machine(&self, action: &str) -> Result<()> {
         let holds = self.holds().lock();
-        refuse(holds.claims.values().find(|other| !other.is_machine), action, self.reference())
+        refuse(holds.claims.values().find(|other| other.vacate.is_none()), action, self.reference())
     }
 
-    fn claim_as(&self, ino: Ino, why: &str, is_machine: bool) -> Result<Claim> {
+    fn claim_as(&self, ino: Ino, why: &str, vacate: Option<Vacate>) -> Result<Claim> {
         // An edit that is under way has already passed its check of the claims.
         let _writer = self.is_writable().then(|| self.reference().lock()).transpose()?;
         let mut holds = self.holds().lock();
@@ -157,7 +168,7 @@ impl Files {
             return Err(Error::Busy(why.clone()));
         }
         let files = self.acting_as(Actor::new());
-        holds.claims.insert(ino, Claimant { actor: files.actor(), why: why.into(), is_machine });
+        holds.claims.insert(ino, Claimant { actor: files.actor(), why: why.into(), vacate });
         Ok(Claim { files, ino })
     }
 

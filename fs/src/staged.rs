@@ -18,7 +18,7 @@ pub struct Staged {
 impl Files {
     /// Starts an empty, nameless file.
     pub fn stage(&self, new: NewInode) -> Result<Staged> {
-        self.stage_with(Intent::Grow, new).map(|(staged, _)| staged)
+        self.stage_with(self.intent(), new).map(|(staged, _)| staged)
     }
 
     /// The tree as of now, and a file that stays [held](Staged::is_held) for as long as the

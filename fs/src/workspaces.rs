@@ -15,7 +15,7 @@ use ramet_store::{
     Store, Volume, VolumeId,
 };
 
-use self::remote::{confirm_deleted, confirm_made};
+use self::remote::confirm_deleted;
 use crate::upstream::Upstreams;
 use crate::view::View;
 use crate::{Edit, Error, Files, Result};
@@ -149,7 +149,7 @@ impl Workspaces {
         let made = branch.reference().checkpoint(new);
         self.announce(Some(branch.volume().id()), &[]);
         let made = made?;
-        confirm_made(branch.volume(), std::slice::from_ref(&made)).map(|()| made)
+        branch.confirm_made(std::slice::from_ref(&made)).map(|()| made)
     }
 
     /// Forks a ref into new branches, all or none.
@@ -157,7 +157,7 @@ impl Workspaces {
         let made = from.reference().fork(new);
         self.announce(Some(from.volume().id()), &[]);
         let made = made?;
-        confirm_made(from.volume(), &made).map(|()| made)
+        from.confirm_made(&made).map(|()| made)
     }
 
     /// Gives a branch the tree of a checkpoint: the one named, else the one that it last made by
@@ -199,10 +199,11 @@ impl Workspaces {
         Ok(confirm_deleted(volume, &[reference.id()])?)
     }
 
-    fn delete_ids(&self, volume: &Volume, ids: &[RefId]) -> Result<()> {
+    fn delete_ids(&self, volume: &Volume, ids: &[RefId]) -> Result<Vec<RefInfo>> {
         check_deletable(&self.used(volume, ids.iter().copied()))?;
-        self.forget(volume, &volume.delete_refs(ids)?);
-        Ok(())
+        let deleted = volume.delete_refs(ids)?;
+        self.forget(volume, &deleted);
+        Ok(deleted)
     }
 
     fn forget(&self, volume: &Volume, deleted: &[RefInfo]) {
@@ -213,12 +214,20 @@ impl Workspaces {
         );
     }
 
-    /// Deletes the refs whose time is up, but for those in use as disks. With `all_automatic`, every
-    /// automatic checkpoint that is not a branch's base goes too.
+    /// Deletes the refs whose time is up, but for those that are leased or in use as disks. With `all_automatic`,
+    /// every automatic checkpoint that is not a branch's base goes too.
     pub fn expire(&self, volume: &Volume, all_automatic: bool) -> Result<()> {
         let mut ids = volume.expired(all_automatic);
-        ids.retain(|id| check_unclaimed(&self.used(volume, [*id])).is_ok());
-        ids.chunks(10_000).try_for_each(|ids| self.delete_ids(volume, ids))
+        ids.retain(|id| {
+            let used = self.used(volume, [*id]);
+            check_unclaimed(&used).is_ok() && !used.iter().any(Files::is_leased)
+        });
+        for ids in ids.chunks(10_000) {
+            for gone in self.delete_ids(volume, ids)?.iter().filter(|gone| !gone.is_automatic()) {
+                tracing::info!("{}/{} has expired, and is deleted", volume.name(), gone.name);
+            }
+        }
+        Ok(())
     }
 
     /// Frees all the space that a volume does not need.

@@ -35,6 +35,9 @@ pub enum Error {
     /// The agent is well, and could not do it.
     #[error("in the guest: {0}")]
     Agent(String),
+    /// The guest's root disk has met this.
+    #[error("the root disk failed: {0}")]
+    Disk(std::sync::Arc<Error>),
     #[error("cannot {doing}: {source}")]
     Io { doing: String, source: io::Error },
     #[error(transparent)]
@@ -74,6 +77,7 @@ impl Error {
                     .into(),
             ),
             Self::Archive(error) => error.hint(),
+            Self::Disk(error) => error.hint(),
             Self::Files(error) => error.hint(),
             Self::Egress(error) => error.hint(),
             Self::Hypervisor(_) | Self::Agent(_) | Self::Io { .. } => None,
@@ -93,6 +97,7 @@ impl Error {
             Self::Guest(_) => "guest",
             Self::Agent(_) => "in_guest",
             Self::Io { .. } => "io",
+            Self::Disk(error) => error.code(),
             Self::Files(error) => error.code(),
             Self::Egress(error) => error.code(),
         }

@@ -70,6 +70,7 @@ pub enum ExecEvent {
 ///
 /// The body is an `ExecRequest` on one line. Lines of `{"stdin": BASE64}` and `{"resize": [ROWS, COLUMNS]}` may
 /// follow, and the body's end is the end of standard input. A client that hangs up kills the command.
+/// What the command wrote is durable before its `exit` is sent.
 #[utoipa::path(post, path = "/v1/volumes/{volume}/refs/{ref}/machine/exec", tag = "machines", params(RefPath),
     request_body(content = ExecRequest, content_type = "application/jsonl"),
     responses((status = OK, description = "One event a line", body = ExecEvent, content_type = "application/jsonl")))]
@@ -131,16 +132,23 @@ impl Report {
     fn run(self, notices: Vec<String>, timeout: Option<Duration>) {
         notices.into_iter().for_each(|notice| self.send(&ExecEvent::Notice(notice)));
         let ended = self.follow(timeout);
-        let hangs = ended.as_ref().is_err_and(|error| error.code == "guest");
-        let last = ended.map_or_else(ExecEvent::Error, ExecEvent::Exit);
         // The client hears of a timeout once the command is dead, and of a guest that hangs at once.
-        if hangs {
-            self.send(&last);
+        if ended.as_ref().is_err_and(|error| error.code == "guest") {
+            self.send(&ended.map_or_else(ExecEvent::Error, ExecEvent::Exit));
+            let _ = self.execution.kill();
+            return;
         }
         let _ = self.execution.kill();
-        if !hangs {
-            self.send(&last);
-        }
+        let ended = match (self.execution.commit().doing("sync the command's writes"), ended) {
+            (Ok(()), ended) => ended,
+            // Writes that may be lost must not pass for success.
+            (Err(error), Ok(0)) => Err(error),
+            (Err(error), ended) => {
+                self.send(&ExecEvent::Notice(error.message));
+                ended
+            }
+        };
+        self.send(&ended.map_or_else(ExecEvent::Error, ExecEvent::Exit));
     }
 
     fn follow(&self, timeout: Option<Duration>) -> Result<u8> {

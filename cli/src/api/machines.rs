@@ -70,8 +70,14 @@ pub struct MachineView {
     pub name: String,
     /// `running`, `suspended` (its memory is saved) or `stopped`.
     pub state: String,
-    /// The hypervisor's process, while it runs.
+    /// The hypervisor's process, while it runs on this host.
     pub pid: Option<u32>,
+    /// The id of the other host that it runs on, as that last published.
+    #[serde(default)]
+    pub host: Option<String>,
+    /// That host's name.
+    #[serde(default)]
+    pub host_name: Option<String>,
     pub memory_mib: u32,
     pub cpus: u8,
     pub disk_bytes: u64,
@@ -83,7 +89,12 @@ pub struct MachineView {
 impl MachineView {
     fn of(daemon: &Daemon, files: &Files) -> Result<Option<Self>> {
         let Some((config, state)) = daemon.machines.describe(files)? else { return Ok(None) };
+        let (host, host_name) = match &state {
+            machine::State::Elsewhere(host, name) => (Some(host.to_string()), Some(name.clone())),
+            _ => (None, None),
+        };
         let (state, pid) = match state {
+            machine::State::Elsewhere(..) => ("running", None),
             machine::State::Running(pid) => ("running", Some(pid)),
             machine::State::Suspended => ("suspended", None),
             machine::State::Stopped => ("stopped", None),
@@ -99,6 +110,8 @@ impl MachineView {
             name: files.reference().info()?.name,
             state: state.to_owned(),
             pid,
+            host,
+            host_name,
             memory_mib: config.memory_mib,
             cpus: config.cpus,
             disk_bytes: tree.inode(tree.resolve(Ino::MACHINE, ROOT_DISK)?)?.size,
@@ -181,6 +194,13 @@ pub fn start_notices(daemon: &Daemon, files: &Files, start: &Start) -> Result<Ve
         }));
     }
     Ok(notices)
+}
+
+/// Waits for the bucket, where the volume asks for that, after a machine has ended for good. A failure cannot
+/// bring it back, and so is only a notice.
+fn publish_end(files: &Files) -> Option<String> {
+    let error = files.sync().err()?;
+    Some(format!("other hosts will see this only once it is published: {error}"))
 }
 
 /// Does `act`, which returns notices, and describes the machine as it then is.
@@ -299,6 +319,8 @@ async fn remove_machine(daemon: Shared, Path(path): Path<RefPath>) -> Reply<Mach
         let files = path.files(daemon)?;
         let view = MachineView::of(daemon, &files)?;
         daemon.machines.remove(&files)?;
+        let notices = Vec::from_iter(publish_end(&files));
+        let view = view.map(|view| MachineView { notices, ..view });
         view.map(Json).ok_or_else(|| Error::new("no_machine", "the branch has no machine"))
     };
     daemon.blocking(remove).await
@@ -334,7 +356,7 @@ async fn suspend_machine(daemon: Shared, Path(path): Path<RefPath>) -> Reply<Mac
 async fn stop_machine(daemon: Shared, Path(path): Path<RefPath>) -> Reply<MachineView> {
     let notice = |error| format!("stopped without a shutdown, as by a power cut: {error}");
     change(daemon, path, "stop", move |daemon, files| {
-        Ok(daemon.machines.stop(files)?.map(notice).into_iter().collect())
+        Ok(daemon.machines.stop(files)?.map(notice).into_iter().chain(publish_end(files)).collect())
     })
     .await
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Json;
+use axum::body::{Body, Bytes};
 use axum::extract::{Path, Query, State};
 use ramet_fs::{Files, NewBranches, NewCheckpoint};
 use ramet_store::{RefId, RefInfo, RefKind, Volume};
@@ -35,6 +36,8 @@ pub fn routes() -> Routes {
         .routes(routes!(checkpoint))
         .routes(routes!(branch))
         .routes(routes!(rollback))
+        .routes(routes!(set_ttl))
+        .routes(routes!(lease))
 }
 
 /// The part of a route that names a ref.
@@ -203,12 +206,25 @@ impl BranchRequest {
                 )));
             }
         };
-        if self.ttl_seconds.is_some_and(|seconds| !(1..=MAX_TTL_SECONDS).contains(&seconds)) {
-            return Err(Error::misuse("the time to live must be from a second to a century"));
-        }
-        let ttl = self.ttl_seconds.map(Duration::from_secs);
+        let ttl = check_ttl(self.ttl_seconds)?;
         Ok(NewBranches { names, ttl, request: self.request_id.unwrap_or_default() })
     }
+}
+
+fn check_ttl(seconds: Option<u64>) -> Result<Option<Duration>> {
+    if seconds.is_some_and(|seconds| !(1..=MAX_TTL_SECONDS).contains(&seconds)) {
+        return Err(Error::misuse("the time to live must be from a second to a century"));
+    }
+    Ok(seconds.map(Duration::from_secs))
+}
+
+#[derive(Deserialize, Serialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct TtlRequest {
+    /// Deletes the branch this long from now. Null keeps it for good.
+    #[serde(deserialize_with = "Option::deserialize")]
+    #[schema(minimum = 1, required = true)]
+    pub ttl_seconds: Option<u64>,
 }
 
 #[derive(Deserialize, Serialize, ToSchema)]
@@ -341,9 +357,7 @@ async fn checkpoint(
     daemon
         .blocking(move |daemon| {
             let files = path.files(daemon)?;
-            let made = daemon
-                .machines
-                .capture(&files, !no_memory, || daemon.workspaces.checkpoint(&files, &new))?;
+            let made = daemon.machines.checkpoint(&files, &new, !no_memory)?;
             Ok(Json(RefView::of(files.volume(), made)))
         })
         .await
@@ -361,8 +375,7 @@ async fn branch(
     daemon
         .blocking(move |daemon| {
             let files = path.files(daemon)?;
-            let made =
-                daemon.machines.capture(&files, true, || daemon.workspaces.branch(&files, &new))?;
+            let made = daemon.machines.branch(&files, &new)?;
             let inherited = daemon.egress.rules.inherit(files.volume());
             inherited.doing("give the new branches their egress rules")?;
             // Siblings have seen the same. Counting here spares nearly every fork a second request.
@@ -396,4 +409,35 @@ async fn rollback(
             Ok(Json(RolledBack { to: view(done.to), undo: view(done.undo) }))
         })
         .await
+}
+
+/// Change when a branch expires
+#[utoipa::path(post, path = "/v1/volumes/{volume}/refs/{ref}/ttl", tag = "refs", params(RefPath),
+    request_body = TtlRequest, responses((status = OK, description = "The branch", body = RefView)))]
+async fn set_ttl(
+    State(daemon): Shared,
+    Path(path): Path<RefPath>,
+    Input(request): Input<TtlRequest>,
+) -> Reply<RefView> {
+    let ttl = check_ttl(request.ttl_seconds)?;
+    daemon
+        .blocking(move |daemon| {
+            let files = path.files(daemon)?;
+            let branch = files.reference().set_ttl(ttl)?;
+            files.sync()?;
+            Ok(Json(RefView::of(files.volume(), branch)))
+        })
+        .await
+}
+
+/// Keep a ref from expiring, until the client hangs up
+#[utoipa::path(post, path = "/v1/volumes/{volume}/refs/{ref}/lease", tag = "refs", params(RefPath),
+    responses((status = OK, description = "An empty body, which ends when the daemon has stopped in order")))]
+async fn lease(State(daemon): Shared, Path(path): Path<RefPath>) -> Result<Body> {
+    let lease = daemon.blocking(move |daemon| Ok(path.files(daemon)?.lease())).await?;
+    Ok(Body::from_stream(futures::stream::once(async move {
+        daemon.stopped.cancelled().await;
+        drop(lease);
+        Ok::<_, Error>(Bytes::new())
+    })))
 }

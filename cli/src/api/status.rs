@@ -93,6 +93,9 @@ impl Status {
 pub struct Stopped {
     /// The process that has closed the store and is about to end; null if none ran.
     pub pid: Option<u32>,
+    /// The volumes of which the bucket lacks something. The next start publishes it.
+    #[serde(default)]
+    pub unpublished: Vec<String>,
 }
 
 /// Describe the daemon
@@ -106,10 +109,10 @@ async fn get_status(State(daemon): Shared) -> Reply<Status> {
     responses((status = OK, description = "The store is closed", body = Stopped)))]
 async fn stop(State(daemon): Shared) -> Reply<Stopped> {
     // In a task of its own, so that a client that hangs up cannot leave the daemon half stopped.
-    tokio::spawn(async move { daemon.stop().await })
+    let unpublished = tokio::spawn(async move { daemon.stop_if_room().await })
         .await
         .map_err(|error| Error::new("internal", error))??;
-    Ok(Json(Stopped { pid: Some(std::process::id()) }))
+    Ok(Json(Stopped { pid: Some(std::process::id()), unpublished }))
 }
 
 /// Give metrics in Prometheus's text format

@@ -20,7 +20,7 @@ use tokio::sync::Semaphore;
 
 pub use self::access::{Access, AccessFlags};
 use self::patience::Patience;
-pub use self::patience::begin_to_stop;
+pub use self::patience::{begin_to_stop, go_on};
 pub use self::upstream::Shown;
 use crate::error::Result;
 

@@ -4,7 +4,6 @@
 //! - A daemon that stops gives up on a bucket that has answered nothing for ten seconds, for good.
 
 use std::io;
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
@@ -14,11 +13,16 @@ use ramet_store::waiting;
 
 const SILENCE: Duration = Duration::from_secs(10);
 
-static STOPPING_SINCE: OnceLock<Instant> = OnceLock::new();
+static STOPPING_SINCE: Mutex<Option<Instant>> = Mutex::new(None);
 
 /// Keeps a bucket that hangs from holding up the end of this process.
 pub fn begin_to_stop() {
-    STOPPING_SINCE.get_or_init(Instant::now);
+    STOPPING_SINCE.lock().get_or_insert_with(Instant::now);
+}
+
+/// Undoes [`begin_to_stop`], after a stop that was refused.
+pub fn go_on() {
+    STOPPING_SINCE.lock().take();
 }
 
 /// The patience with one bucket.
@@ -31,6 +35,7 @@ pub(super) struct Patience {
 impl Patience {
     pub fn wait<T>(&self, answer: &Receiver<T>) -> io::Result<T> {
         let began = Instant::now();
+        self.has_run_out.fetch_and(STOPPING_SINCE.lock().is_some(), Ordering::Relaxed);
         while !self.has_run_out.load(Ordering::Relaxed) {
             match answer.recv_timeout(waiting::POLL) {
                 Err(RecvTimeoutError::Timeout) => waiting::check().map_err(io::Error::other)?,
@@ -40,7 +45,7 @@ impl Patience {
                 }
             }
             let heard = self.last_answer.lock().map_or(began, |answered| answered.max(began));
-            if STOPPING_SINCE.get().is_some_and(|since| heard.max(*since).elapsed() >= SILENCE) {
+            if STOPPING_SINCE.lock().is_some_and(|since| heard.max(since).elapsed() >= SILENCE) {
                 self.has_run_out.store(true, Ordering::Relaxed);
             }
         }

@@ -11,6 +11,7 @@ use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
+use super::job;
 use crate::error::{Doing, Error, Failure, Result};
 use crate::store_dir::{ELSEWHERE, StoreDir};
 
@@ -39,6 +40,12 @@ pub fn connect(store: &StoreDir) -> Result<Option<UnixStream>> {
 }
 
 pub fn start_and_connect(store: &StoreDir) -> Result<UnixStream> {
+    if job::ask_for_daemon(store)?
+        && let Some(stream) = connect(store)?
+    {
+        return Ok(stream);
+    }
+    job::refuse_inside(store)?;
     let deadline = Instant::now() + LOCK_WAIT;
     let mut pause = Duration::from_millis(10);
     loop {
@@ -71,12 +78,14 @@ pub fn spawn_daemon(store: &StoreDir, arguments: impl IntoIterator<Item = OsStri
         .stdin(Stdio::null())
         .stdout(Stdio::piped())
         .stderr(log);
-    // SAFETY: the closure makes two system calls, and neither allocates nor takes a lock.
+    // SAFETY: the closure makes only system calls, and all zeros are an empty set of signals.
     unsafe {
         command.pre_exec(|| {
             // A pipe or a lock that the caller's shell left open must not live as long as the daemon.
             libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC);
             rustix::process::setsid()?;
+            // `run` blocks the signals that it relays, and the daemon must hear them.
+            libc::sigprocmask(libc::SIG_SETMASK, &std::mem::zeroed(), std::ptr::null_mut());
             Ok(())
         });
     }

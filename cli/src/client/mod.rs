@@ -1,5 +1,6 @@
 //! The commands' side of the API. It blocks and needs no runtime, since starting one costs more than most requests.
 
+pub mod job;
 mod launch;
 mod wire;
 

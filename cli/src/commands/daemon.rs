@@ -9,7 +9,7 @@ use rustix::process::{PidfdFlags, pidfd_open};
 
 use super::Context;
 use crate::api::status::{self, Stopped};
-use crate::client::{READY_FLAG, spawn_daemon};
+use crate::client::{READY_FLAG, job, spawn_daemon};
 use crate::daemon::{Daemon, Options, process};
 use crate::error::{Error, Failure, Result};
 use crate::output::{self, status_line};
@@ -41,6 +41,7 @@ impl Serve {
                 let _ = output::json_line(&mut io::stdout(), &Failure { error: error.clone() });
             });
         }
+        job::refuse_inside(&store)?;
         if self.detach {
             spawn_daemon(&store, std::env::args_os().skip(1))?;
             return Status {}.run(context);
@@ -107,22 +108,30 @@ impl Stop {
         let client = context.client.without_start();
         let process = match client.connect() {
             Err(error) if error.code == "no_daemon" => {
-                return context.print(&Stopped { pid: None }, |out| writeln!(out, "{error}"));
+                let nothing = Stopped { pid: None, unpublished: Vec::new() };
+                return context.print(&nothing, |out| writeln!(out, "{error}"));
             }
             // The kernel knows the daemon's pid in this namespace, if it has one here.
             connected => rustix::net::sockopt::socket_peercred(connected?)
                 .and_then(|peer| pidfd_open(peer.pid, PidfdFlags::empty())),
         };
-        let stopped: Stopped = client.post("/v1/stop", &())?;
+        let stopped = client.post::<Stopped>("/v1/stop", &());
+        let is_ending = stopped.as_ref().err().is_none_or(|error| error.code != "no_space");
         // The store's lock lasts as long as the process.
-        if let Ok(process) = process
-            && poll(&mut [PollFd::new(&process, PollFlags::IN)], Some(&EXIT_WAIT)) == Ok(0)
-        {
+        let lingers = is_ending
+            && process.is_ok_and(|process| {
+                poll(&mut [PollFd::new(&process, PollFlags::IN)], Some(&EXIT_WAIT)) == Ok(0)
+            });
+        let stopped = stopped?;
+        if lingers {
             return Err(Error::new(
                 "timeout",
                 "the daemon has closed the store, but has not ended",
             )
             .hint("everything is saved: it is safe to kill it"));
+        }
+        for volume in &stopped.unpublished {
+            output::warn(format_args!("{volume} is not all published; the next start goes on"));
         }
         context.print(&stopped, |out| writeln!(out, "stopped"))
     }

@@ -128,7 +128,7 @@ commands! {
     Gc(upkeep::Gc),
     /// Check every checksum on the disk, and name each damaged file
     Verify(upkeep::Verify),
-    /// Change or show a volume's settings
+    /// Change or show a volume's settings, or a branch's time to live
     Set(upkeep::Set),
     /// Choose the hosts that guests may reach, and see which they tried
     Egress(egress::Egress),

@@ -7,7 +7,9 @@ use clap::Args;
 
 use super::{Context, ledger};
 use crate::address::Address;
-use crate::api::refs::{BranchRequest, CheckpointRequest, RefView, RollbackRequest, RolledBack};
+use crate::api::refs::{
+    BranchRequest, CheckpointRequest, RefView, RollbackRequest, RolledBack, TtlRequest,
+};
 use crate::api::volumes::{DeleteRequest, Deleted};
 use crate::error::{Error, Result};
 use crate::units;
@@ -79,6 +81,22 @@ impl Branch {
             branches.iter().try_for_each(|branch| writeln!(out, "{}", branch.address()))
         })
     }
+}
+
+/// `set` for a branch. With no `setting` it shows when the branch expires.
+pub fn set_ttl(context: &Context, branch: &Address, setting: Option<&String>) -> Result<()> {
+    let view: RefView = match setting.and_then(|setting| setting.strip_prefix("ttl=")) {
+        None => context.client.get(&branch.ref_url(""))?,
+        Some(ttl) => {
+            let ttl = (ttl != "none").then(|| units::parse_duration(ttl)).transpose()?;
+            let request = TtlRequest { ttl_seconds: ttl.map(|ttl| ttl.as_secs()) };
+            context.client.post(&branch.ref_url("/ttl"), &request)?
+        }
+    };
+    context.print(&view, |out| match &view.expires {
+        Some(expires) => writeln!(out, "{branch} expires {}", units::relative(expires)),
+        None => writeln!(out, "{branch} does not expire"),
+    })
 }
 
 #[derive(Args)]

@@ -132,15 +132,25 @@ fn describe(out: &mut dyn Write, view: &VerifyView) -> io::Result<()> {
 
 #[derive(Args)]
 pub struct Set {
-    #[arg(value_parser = whole_volume)]
+    #[arg(value_name = "VOLUME[/BRANCH]")]
     volume: Address,
-    /// quota=SIZE, quota=none, durability=local or durability=remote. With no setting, they are shown
+    /// Of a volume: quota=SIZE, quota=none, durability=local or durability=remote. Of a branch: ttl=DURATION or
+    /// ttl=none. With no setting, they are shown
     #[arg(value_name = "NAME=VALUE")]
     settings: Vec<String>,
 }
 
 impl Set {
     pub fn run(self, context: &Context) -> Result<()> {
+        let is_ttl = |setting: &String| setting.starts_with("ttl=");
+        if self.settings.iter().all(is_ttl) && self.volume.reference.is_some() {
+            return super::refs::set_ttl(context, &self.volume, self.settings.last());
+        }
+        if self.settings.iter().any(is_ttl) {
+            return Err(Error::misuse("ttl is a branch's setting, and the others are a volume's")
+                .hint(format!("write `ramet set {}/BRANCH ttl=2h`", self.volume.volume)));
+        }
+        whole_volume(&self.volume.to_string())?;
         let mut request = SettingsRequest::default();
         for setting in &self.settings {
             match setting.split_once('=') {

@@ -21,7 +21,7 @@ use std::time::SystemTime;
 use ramet_egress::Egress;
 use ramet_fs::Workspaces;
 use ramet_gateway::Keys;
-use ramet_vmm::machine::Machines;
+use ramet_vmm::machine::{Machines, Unsaved};
 use tokio::sync::OnceCell;
 use tokio_util::sync::CancellationToken;
 
@@ -30,6 +30,7 @@ use self::nbd::Nbd;
 use self::remote::Publisher;
 use self::s3::S3;
 use self::settings::SettingsFile;
+use crate::bucket;
 use crate::error::{Error, Result};
 use crate::store_dir::StoreDir;
 
@@ -66,7 +67,7 @@ pub struct Daemon {
     pub started: SystemTime,
     /// Cancelled once `stop` has done its work.
     pub stopped: CancellationToken,
-    outcome: OnceCell<Result<()>>,
+    outcome: OnceCell<Result<Vec<String>>>,
 }
 
 impl Daemon {
@@ -118,28 +119,77 @@ impl Daemon {
             .map_err(|error| Error::new("internal", error))?
     }
 
-    /// Stops serving and makes everything durable. Every caller gets the outcome of the first.
-    pub async fn stop(self: &Arc<Self>) -> Result<()> {
-        let outcome = self.outcome.get_or_init(|| self.close()).await.clone();
+    /// Stops serving and makes everything durable. Every caller gets the outcome of the first: the volumes that
+    /// are left to publish, or all that could not be saved.
+    pub async fn stop(self: &Arc<Self>) -> Result<Vec<String>> {
+        let close = async || {
+            bucket::begin_to_stop();
+            self.close(self.blocking(|daemon| Ok(daemon.machines.suspend_all())).await?).await
+        };
+        let outcome = self.outcome.get_or_init(close).await.clone();
         self.stopped.cancel();
         outcome
     }
 
-    async fn close(self: &Arc<Self>) -> Result<()> {
+    /// As [`Self::stop`], for a user who can hear a refusal: it goes on serving if a machine's memory does not fit.
+    pub async fn stop_if_room(self: &Arc<Self>) -> Result<Vec<String>> {
+        let suspend = |daemon: &Self| {
+            bucket::begin_to_stop();
+            daemon.machines.suspend_all_if_room().map_err(|unsaved| {
+                bucket::go_on();
+                let Unsaved { branch, error } = *unsaved;
+                let why = format!(
+                    "the daemon runs on, since it cannot save the memory of {branch}: {error}"
+                );
+                Error::new(error.code(), why).hint(format!(
+                    "make room, or give that memory up with `ramet vm stop {branch}`"
+                ))
+            })
+        };
+        let close = async || Ok::<_, Error>(self.close(self.blocking(suspend).await?).await);
+        let outcome = self.outcome.get_or_try_init(close).await?.clone();
+        self.stopped.cancel();
+        outcome
+    }
+
+    async fn close(self: &Arc<Self>, unsaved: Vec<Unsaved>) -> Result<Vec<String>> {
         tracing::info!("stopping");
-        crate::bucket::begin_to_stop();
         // From here on, a new command waits for the store's lock and starts the next daemon.
         let _ = std::fs::remove_file(self.dir.socket());
         self.s3.stop().await;
         self.blocking(|daemon| {
+            let mut failures: Vec<_> = (unsaved.into_iter())
+                .map(|Unsaved { branch, error }| {
+                    format!("the memory of {branch}, which will boot cold: {error}")
+                })
+                .collect();
             daemon.machines.close();
             daemon.nbd.close();
             daemon.mounts.close();
             if let Err(error) = daemon.egress.log.save() {
-                tracing::warn!(%error, "the access log is lost");
+                failures.push(format!("the guests' access log: {error}"));
             }
             daemon.publisher.close(&daemon.workspaces);
-            Ok(daemon.workspaces.close()?)
+            let mut unpublished = daemon.workspaces.store().open_volumes();
+            unpublished.retain(|volume| !volume.publication().unpublished_refs.is_empty());
+            unpublished.retain(|_| daemon.workspaces.store().remote().is_some());
+            failures.extend(unpublished.iter().filter(|volume| volume.waits_for_remote()).map(
+                |volume| {
+                    format!(
+                        "{} in the bucket: it is in this store, and the next start publishes it",
+                        volume.name()
+                    )
+                },
+            ));
+            match daemon.workspaces.close() {
+                Err(error) if failures.is_empty() => return Err(error.into()),
+                closed => failures.extend(closed.err().map(|error| format!("the store: {error}"))),
+            }
+            if failures.is_empty() {
+                return Ok(unpublished.iter().map(|volume| volume.name().to_owned()).collect());
+            }
+            let list = failures.join("\n  ");
+            Err(Error::new("io", format!("the daemon has stopped, and could not save\n  {list}")))
         })
         .await
     }

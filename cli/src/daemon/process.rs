@@ -50,7 +50,7 @@ pub fn run(
         // If `serve` failed before it could stop the daemon, the mounts must still go.
         let stopped = daemon.stop().await;
         let _ = fs::remove_file(daemon.dir.pid_file());
-        served.and(stopped)
+        served.and(stopped.map(drop))
     });
     // An upload whose client has stalled must not keep the process alive.
     runtime.shutdown_background();

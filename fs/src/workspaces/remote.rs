@@ -5,6 +5,7 @@ use std::sync::{Arc, Weak};
 use ramet_store::remote::{Bucket, Options, Watcher};
 use ramet_store::{Error as StoreError, Ref, RefId, RefInfo, Snapshot, Volume};
 
+use crate::holds::Holds;
 use crate::{Files, Result, Tree, Workspaces};
 
 impl Workspaces {
@@ -20,16 +21,24 @@ impl Workspaces {
     }
 }
 
-/// Syncs new refs as their volume asks. Fails if that shows that another host had one of the names first.
-pub(super) fn confirm_made(volume: &Arc<Volume>, made: &[RefInfo]) -> Result<()> {
-    volume.sync_as_asked()?;
-    let is_lost = |info: &&RefInfo| {
-        volume.get_by_id(info.id).is_err()
-            && volume.get(&info.name).is_ok_and(|winner| !winner.is_writable())
-    };
-    match made.iter().filter(|_| volume.waits_for_remote()).find(is_lost) {
-        Some(lost) => Err(StoreError::NameInUse(format!("{}/{}", volume.name(), lost.name)).into()),
-        None => Ok(()),
+impl Files {
+    /// Syncs refs that were made from this one. Fails if that shows that another host had one of the names first.
+    pub fn confirm_made(&self, made: &[RefInfo]) -> Result<()> {
+        if self.is_local() {
+            return self.sync();
+        }
+        let volume = self.volume();
+        volume.sync_as_asked()?;
+        let is_lost = |info: &&RefInfo| {
+            volume.get_by_id(info.id).is_err()
+                && volume.get(&info.name).is_ok_and(|winner| !winner.is_writable())
+        };
+        match made.iter().filter(|_| volume.waits_for_remote()).find(is_lost) {
+            Some(lost) => {
+                Err(StoreError::NameInUse(format!("{}/{}", volume.name(), lost.name)).into())
+            }
+            None => Ok(()),
+        }
     }
 }
 
@@ -54,7 +63,18 @@ impl Watcher for Views {
         reference.snapshot()?.diff(&new).try_for_each(|difference| difference.map(drop))
     }
 
-    /// A claim cannot stop this, as it does a rollback: the other host has already moved on.
+    fn release(&self, reference: &Ref) -> ramet_store::Result<()> {
+        let Some(workspaces) = self.0.upgrade() else { return Ok(()) };
+        let Some(files) = workspaces.used(reference.volume(), [reference.id()]).pop() else {
+            return Ok(());
+        };
+        let machine = files.holds().lock().machine();
+        machine.into_iter().for_each(|vacate| vacate());
+        check_vacated(&files.holds().lock(), reference)
+    }
+
+    /// A claim cannot stop this, as it does a rollback: the other host has already moved on. Only a machine
+    /// puts it off, until it is saved.
     fn replace(
         &self,
         reference: &Ref,
@@ -66,6 +86,7 @@ impl Watcher for Views {
         let first_use = || Files::new(reference.clone());
         let files = workspaces.files.lock().entry(key).or_insert_with(first_use).clone();
         let (mut holds, old) = (files.holds().lock(), files.tree());
+        check_vacated(&holds, reference)?;
         let result = swap();
         if let (Ok(old), Ok(new)) = (old, files.tree()) {
             holds.void_changed(&old, &new);
@@ -85,4 +106,13 @@ impl Watcher for Views {
         workspaces.retire(&name.map(|name| workspaces.used_in(name)).unwrap_or_default());
         workspaces.announce(None, name.as_slice());
     }
+}
+
+fn check_vacated(holds: &Holds, reference: &Ref) -> ramet_store::Result<()> {
+    holds.machine().map_or(Ok(()), |_| {
+        let label = reference.label();
+        Err(ramet_store::Error::Remote(format!(
+            "another host has taken {label}, and its machine here is still being saved"
+        )))
+    })
 }

@@ -95,7 +95,7 @@ impl Log {
         let mut head = self.lock();
         let mut make_room = || head.make_room(len, &self.segments, &self.tuning);
         match intent {
-            Intent::Grow => make_room()?,
+            Intent::Grow | Intent::Save => make_room()?,
             Intent::Free => self.ballast.spend_on(make_room)?,
         }
         Ok(head)

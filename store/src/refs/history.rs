@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use super::plan::Plan;
-use super::{Draft, Ref, RefId, RefInfo, RefKind, RefLock};
+use super::{Draft, MAIN, Ref, RefId, RefInfo, RefKind, RefLock};
 use crate::{Error, Intent, Result};
 
 /// How long the tree that a rollback or a promote replaces is kept.
@@ -71,6 +71,24 @@ impl Ref {
             branch.mark = Some(checkpoint.id);
             plan.put(&branch, None);
             Ok(checkpoint)
+        })
+    }
+
+    /// Has this branch deleted `ttl` from now, or never.
+    pub fn set_ttl(&self, ttl: Option<Duration>) -> Result<RefInfo> {
+        self.volume().change_refs(Intent::Free, |plan| {
+            self.check_writable()?;
+            if self.name() == MAIN {
+                let why = format!("{} cannot expire", self.label());
+                return Err(Error::refused(
+                    why,
+                    "every volume keeps its main branch: name another",
+                ));
+            }
+            let expires = ttl.map(|ttl| plan.now.after(ttl));
+            let branch = RefInfo { expires, ..plan.info(self.id())? };
+            plan.put(&branch, None);
+            Ok(branch)
         })
     }
 

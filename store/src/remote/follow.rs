@@ -65,6 +65,9 @@ impl Session<'_> {
                 continue;
             }
             drop(tree);
+            if !attaching && local.host.is_none() {
+                self.link.watcher.release(&reference)?;
+            }
             outcome.has_changed = true;
             outcome.replaced.push(*id);
             let _writer = reference.slot.writer.lock();
@@ -159,6 +162,10 @@ impl Session<'_> {
         };
         let new: Vec<_> = state.named_refs().filter(is_new).collect();
         drop(table);
+        let namesakes = new.iter().filter_map(|new| self.volume.get(&new.info.name).ok());
+        for namesake in namesakes.filter(|_| !attaching) {
+            self.link.watcher.release(&namesake)?;
+        }
         let mut rest = &new[..];
         while !rest.is_empty() {
             outcome.has_changed = true;

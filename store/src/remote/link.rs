@@ -61,6 +61,11 @@ impl Default for Options {
 
 /// Is told what other hosts' work changes here, so that views can follow.
 pub trait Watcher: Send + Sync {
+    /// One of this host's refs is about to be kept aside. This is the last chance to write to it. After an error
+    /// it stays as it is, and is asked about again. No lock of a ref is held.
+    fn release(&self, _reference: &Ref) -> Result<()> {
+        Ok(())
+    }
     /// Reads, with no lock held, what [`Self::replace`] will need to give a ref the tree `new`.
     fn prepare(&self, _reference: &Ref, _new: Snapshot) -> Result<()> {
         Ok(())

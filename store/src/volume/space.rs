@@ -15,6 +15,8 @@ const QUOTA_PROPERTY: &str = "quota";
 pub enum Intent {
     /// It may add data, so a full disk or a quota refuses it.
     Grow,
+    /// It saves what exists only in memory, such as a guest's. A full disk refuses it, and a quota does not.
+    Save,
     /// It removes data, so it may use the space that is held back.
     Free,
 }
@@ -60,6 +62,7 @@ impl Volume {
                 self.check_quota()?;
                 self.check_disk()?;
             }
+            Intent::Save => self.check_disk()?,
             Intent::Free => self.check_ballast()?,
         }
         self.keep_up()
@@ -69,7 +72,7 @@ impl Volume {
     /// deleting a ref is the last way out of a full disk.
     pub(crate) fn admit_ref_change(&self, intent: Intent) -> Result<()> {
         match intent {
-            Intent::Grow => self.check_disk().and_then(|()| self.keep_up()),
+            Intent::Grow | Intent::Save => self.check_disk().and_then(|()| self.keep_up()),
             Intent::Free => self.nodes.log.write_full_group(),
         }
     }

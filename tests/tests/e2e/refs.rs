@@ -38,6 +38,14 @@ fn a_branch_goes_when_its_time_is_up() {
     ramet.restart();
     eventually("the branch expires", || ramet.names("list app") == ["main", "long"]);
     assert!(!ramet.path("app/brief").exists());
+
+    assert_eq!(ramet.ok("set app/long ttl=5d"), "app/long expires in 5d\n");
+    ramet.restart();
+    assert_eq!(ramet.ok("set app/long"), "app/long expires in 5d\n");
+    assert_eq!(ramet.ok("set app/long ttl=none"), "app/long does not expire\n");
+    ramet.run("set app/main ttl=1h").says(1, &["app/main cannot expire"]);
+    ramet.run("set app ttl=1h").says(2, &["set app/BRANCH"]);
+    assert_eq!(ramet.api("POST", "/v1/volumes/app/refs/long/ttl", "").0, 400);
 }
 
 #[test]

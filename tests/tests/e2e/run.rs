@@ -22,6 +22,15 @@ for_each_user! {
         ramet.fails("run app/start -- touch new").says(1, &["Read-only"]);
     }
 
+    fn a_job_that_outlives_the_daemon_starts_the_next_one_outside() {
+        let ramet = forked("echo main > who");
+        let job = "cd /; ramet stop; ramet checkpoint app/try late; ! ramet serve --detach";
+        ramet.run(["run", "app/try", "--", "sh", "-ec", job]).says(0, &["inside `ramet run`"]);
+        assert_eq!(std::fs::read_to_string(ramet.path("app/late/who")).unwrap(), "main\n");
+        // It has not inherited the signals that `run` blocks.
+        ramet.signal(Signal::TERM);
+    }
+
     fn a_lock_taken_on_the_mount_holds_in_run() {
         let ramet = forked("touch lock");
         let outcome = ramet.try_sh(ramet.path("app/try"), "flock lock ramet run app/try -- flock -n -E 9 lock true");
@@ -86,4 +95,25 @@ os.write(terminal, b"\x03")
 print(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
 END"#;
     assert_eq!(ramet.sh("", script), "ready True True\n5\n");
+}
+
+#[test]
+fn a_daemon_that_died_under_a_job_fails_it_though_another_runs() {
+    let ramet = forked("true");
+    let job = format!("cd /; kill -KILL {}; until ramet list; do sleep 0.1; done", ramet.pid());
+    ramet.run(["run", "app/try", "--", "sh", "-ec", &job]).says(125, &["the daemon died"]);
+}
+
+#[test]
+fn a_branch_expires_only_after_its_job_and_says_so() {
+    let ramet = forked("true");
+    let job = "ramet set app/try ttl=1s; ramet branch app marker --ttl 2s
+               while ramet ls app/marker 2>/dev/null; do sleep 0.1; done; echo done >result";
+    ramet.ok(["run", "app/try", "--", "sh", "-ec", job]);
+    assert_eq!(ramet.ok("cat app/try/result"), "done\n");
+    eventually("its expiry is logged", || {
+        let log = std::fs::read_to_string(ramet.store().join("daemon.log")).unwrap();
+        log.contains("app/try has expired")
+    });
+    assert_eq!(ramet.names("list app"), ["main"]);
 }

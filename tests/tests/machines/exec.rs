@@ -76,3 +76,20 @@ for_each_user! {
         assert_eq!(lab.inside("child", "echo 3 >/proc/sys/vm/drop_caches; md5sum big; stat -c %u big; nproc"), format!("{sum}\n0\n2"));
     }
 }
+
+#[test]
+fn a_branch_outlives_its_time_under_a_command() {
+    let lab = Lab::new("");
+    lab.create("--disk-size 32M");
+    lab.ok("branch app brief --ttl 1h");
+    let script = "touch began; until test -e end; do sleep 0.1; done; echo done >result";
+    let mut job =
+        lab.command(["vm", "exec", "app/brief", "--", "sh", "-ec", script]).spawn().unwrap();
+    eventually("the command runs", || lab.path("app/brief/began").exists());
+    lab.sh(".", "ramet set app/brief ttl=1s; ramet branch app marker --ttl 3s");
+    eventually("a later one has expired", || !lab.path("app/marker").exists());
+    lab.sh(".", "touch store.mnt/app/brief/end");
+    assert!(job.wait().unwrap().success());
+    assert_eq!(lab.ok("cat app/brief/result"), "done\n");
+    eventually("it expires, with its machine", || lab.names("vm list app") == ["main"]);
+}

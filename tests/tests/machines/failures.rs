@@ -10,7 +10,8 @@ pub fn failures_lose_nothing_that_was_synced(lab: &Lab) {
     let secret = lab.start_witness();
     lab.ok("checkpoint app base");
     let saved_at = Instant::now();
-    a_failed_save_leaves_the_next_one_whole(lab);
+    a_full_quota_costs_neither_memory_nor_unsynced_writes(lab);
+    a_running_guest_keeps_no_deleted_file_from_gc(lab);
     a_checkpoint_that_is_cut_short_is_whole_or_absent(lab, &secret);
     another_hypervisors_snapshot_is_refused_by_name(lab, &secret);
     a_cold_start_drops_saved_memory(lab);
@@ -21,7 +22,7 @@ pub fn failures_lose_nothing_that_was_synced(lab: &Lab) {
     lab.ok("branch app/base doomed");
     a_restored_clock_is_right_within_a_second(lab, "doomed");
 
-    lab.inside("doomed", "echo disk >/kept; echo workspace >kept; sync /kept / kept");
+    lab.inside("doomed", "echo disk >/kept; echo workspace >kept");
     lab.kill();
     lab.serve("");
     assert_eq!(lab.machine("doomed")["state"], "stopped");
@@ -58,23 +59,40 @@ fn a_restored_clock_is_right_within_a_second(lab: &Lab, branch: &str) {
     }
 }
 
-fn a_failed_save_leaves_the_next_one_whole(lab: &Lab) {
+fn a_full_quota_costs_neither_memory_nor_unsynced_writes(lab: &Lab) {
     let sum = lab.inside(
         "main",
-        "dd if=/dev/urandom of=/dev/shm/noise bs=1M count=12; md5sum /dev/shm/noise",
+        "dd if=/dev/urandom of=/dev/shm/noise bs=1M count=12; md5sum /dev/shm/noise
+         (until test -e go; do sleep 0.1; done; echo late >/late; rm go) &",
     );
-    // Room for some of the new pages, and not for all.
-    let stored = lab.json("list")[0]["stored_bytes"].as_u64().unwrap();
-    lab.ok(format!("set app quota={}", stored + (2 << 20)));
-    lab.fails("checkpoint app failed");
-    lab.ok("set app quota=none");
-    assert!(!lab.names("list app").contains(&"failed".to_owned()));
+    lab.sh(lab.path("app/main"), "touch go");
+    eventually("the guest has written", || !lab.path("app/main/go").exists());
+    lab.ok("set app quota=1");
+    lab.ok("checkpoint app full");
     lab.ok("branch app second");
-    for branch in ["main", "second"] {
-        assert_eq!(lab.inside(branch, "md5sum /dev/shm/noise"), sum);
-    }
+    lab.restart();
+    assert_eq!(lab.inside("main", "md5sum /dev/shm/noise"), sum);
+    lab.try_in("main", "echo more >>/late").says(125, &["sync the command's writes", "quota"]);
+    lab.ok("set app quota=none");
+    assert_eq!(lab.inside("second", "md5sum /dev/shm/noise; touch /well"), sum);
+    assert_eq!(lab.ok("cat --root-disk app/full/late"), "late\n");
     lab.ok("delete app/second");
     lab.ok("vm stop app");
+}
+
+fn a_running_guest_keeps_no_deleted_file_from_gc(lab: &Lab) {
+    lab.ok("branch app/base roomy");
+    lab.sh(lab.path("app/roomy"), "head -c 24M /dev/urandom >large");
+    lab.ok("vm start app/roomy");
+    let stored = || {
+        lab.ok("gc app");
+        lab.json("set app")["stored_bytes"].as_u64().unwrap()
+    };
+    let before = stored();
+    lab.sh(lab.path("app/roomy"), "rm large");
+    eventually("the space is free", || stored() + (20 << 20) < before);
+    assert_eq!(lab.ask_witness("roomy").1, 2);
+    lab.ok("delete app/roomy");
 }
 
 fn a_checkpoint_that_is_cut_short_is_whole_or_absent(lab: &Lab, secret: &str) {
@@ -121,6 +139,10 @@ fn another_hypervisors_snapshot_is_refused_by_name(lab: &Lab, secret: &str) {
 
 fn a_cold_start_drops_saved_memory(lab: &Lab) {
     lab.ok("branch app/base cold");
+    lab.restart_with("RAMET_QEMU=$PWD/other RAMET_FIRECRACKER=$PWD/other");
+    lab.fails("vm start --cold app/cold");
+    lab.restart();
+    assert_eq!(lab.machine("cold")["state"], "suspended");
     assert!(lab.ok("vm start --cold app/cold").contains("cold boot"));
     lab.inside("cold", "test ! -e /dev/shm/ask");
     lab.ok("delete app/cold");
@@ -161,4 +183,43 @@ fn a_guest_that_comes_back_after_a_missed_checkpoint_runs_on(
     lab.sh(lab.path(&format!("app/{branch}")), &format!("kill -CONT {pid}; sleep 1; touch go"));
     eventually("it runs with no command", || lab.path(&format!("app/{branch}/went")).exists());
     lab.ok(format!("vm exec app/{branch} --timeout 1m -- touch late"));
+}
+
+#[test]
+fn a_stop_names_the_machine_that_it_could_not_save() {
+    let lab = Lab::with_stand_in();
+    lab.create("");
+    lab.ok("branch app hung");
+    let stand_in = env!("CARGO_BIN_EXE_stand-in-qemu");
+    lab.restart_with(&format!("RAMET_GUEST_TIMEOUT=10 RAMET_QEMU={stand_in}"));
+    lab.sh(".", "ramet vm start app; ramet vm start app/hung");
+    lab.sh(".", &format!("kill -STOP {}", lab.machine("hung")["pid"]));
+    lab.fails("stop").says(1, &["could not save", "the memory of app/hung", "does not answer"]);
+    lab.fails("status");
+    assert_eq!(
+        ["main", "hung"].map(|it| lab.machine(it)["state"].clone()),
+        ["suspended", "stopped"]
+    );
+}
+
+#[test]
+fn a_full_disk_fails_a_save_or_a_stop_and_leaves_the_guest_running() {
+    let lab = Lab::unstarted_with_stand_in();
+    let as_root = r#"root() { if [ "$EUID" = 0 ]; then "$@"; else sudo -n "$@"; fi; }"#;
+    let mount = "root mount -t tmpfs -o size=128M tmpfs store; root chown $EUID store";
+    lab.sh(".", &format!("{as_root}; mkdir store; {mount}"));
+    let lab = lab.with_volume();
+    lab.create("");
+    let first = lab.ok("vm exec app -- note 7");
+    let secret = first.split(' ').next().unwrap();
+    lab.try_sh(lab.path("app/main"), "cat /dev/urandom >filler").says(1, &["No space left"]);
+    lab.try_sh(".", "cat /dev/zero >store/squatter");
+    for command in ["checkpoint app", "vm suspend app"] {
+        lab.fails(command).says(1, &["disk is full"]);
+    }
+    lab.fails("stop").says(1, &["the daemon runs on", "app/main", "make room"]);
+    assert_eq!(lab.machine("main")["state"], "running");
+    lab.sh(".", "rm store/squatter store.mnt/app/main/filler; ramet gc; ramet stop");
+    lab.start_daemon();
+    assert_eq!(lab.ok("vm exec app -- note"), format!("{secret} 2 7"));
 }

@@ -3,14 +3,15 @@
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use ramet_tests::{Outcome, Ramet};
+use ramet_fs::disk::sparse;
+use ramet_tests::{Arguments, Outcome, Ramet};
 use serde_json::Value;
 
 /// Emulation is slow on a busy machine, and slower still when nested.
-const DEADLINE: Duration = Duration::from_secs(1500);
+pub const DEADLINE: Duration = Duration::from_secs(1500);
 
 /// Starts a process that counts how often it is asked, with a secret that is only in its memory.
-const WITNESS: &str = r#"
+pub const WITNESS: &str = r#"
     mkfifo /dev/shm/ask /dev/shm/answer
     (secret=$(cat /proc/sys/kernel/random/uuid); n=0
      while read _ </dev/shm/ask; do n=$((n + 1)); echo "$secret $n" >/dev/shm/answer; done) &"#;
@@ -19,6 +20,8 @@ pub struct Lab {
     pub ramet: Ramet,
     /// For `vm create`.
     flags: &'static str,
+    /// What its daemons take for QEMU, if not the real one.
+    stand_in: Option<&'static str>,
 }
 
 impl std::ops::Deref for Lab {
@@ -31,22 +34,64 @@ impl std::ops::Deref for Lab {
 
 impl Lab {
     pub fn new(flags: &'static str) -> Self {
-        let ramet = Ramet::with_deadline(DEADLINE);
-        ramet.serve("");
-        ramet.ok("create app");
-        Self { ramet, flags }
+        Self::unstarted(flags, None).with_volume()
+    }
+
+    /// Its machines run under `stand-in-qemu`, and take that program's commands alone.
+    pub fn with_stand_in() -> Self {
+        Self::unstarted_with_stand_in().with_volume()
+    }
+
+    pub fn unstarted_with_stand_in() -> Self {
+        Self::unstarted("", Some(env!("CARGO_BIN_EXE_stand-in-qemu")))
+    }
+
+    fn unstarted(flags: &'static str, stand_in: Option<&'static str>) -> Self {
+        Self { ramet: Ramet::with_deadline(DEADLINE), flags, stand_in }
+    }
+
+    pub fn with_volume(self) -> Self {
+        self.start_daemon();
+        self.ok("create app");
+        self
     }
 
     /// A second host, with no volume.
     pub fn another(&self) -> Self {
-        let ramet = Ramet::with_deadline(DEADLINE);
-        ramet.serve("");
-        Self { ramet, flags: self.flags }
+        let other = Self::unstarted(self.flags, self.stand_in);
+        other.start_daemon();
+        other
     }
 
-    /// Gives `app/main` a small machine.
+    pub fn has_stand_in(&self) -> bool {
+        self.stand_in.is_some()
+    }
+
+    /// Starts the daemon, unless a command has.
+    pub fn start_daemon(&self) {
+        if self.run("status").status != 0 {
+            self.run_and_start("serve --detach --s3 127.0.0.1:0").ok();
+        }
+    }
+
+    /// Runs a command. A daemon that it starts has the lab's hypervisor.
+    pub fn run_and_start(&self, arguments: impl Arguments) -> Outcome {
+        Outcome::of(self.command(arguments).envs(self.stand_in.map(|path| ("RAMET_QEMU", path))))
+    }
+
+    /// Gives `app/main` a small machine. `more` is for a real guest.
     pub fn create(&self, more: &str) {
-        self.ok(format!("vm create app --memory 192M {} {more}", self.flags));
+        if self.has_stand_in() {
+            let mut body = Vec::from(r#"{"memory_mib": 128, "cpus": 1, "hypervisor": "qemu"}"#);
+            body.push(b'\n');
+            [1 << 20, 0, 0]
+                .into_iter()
+                .for_each(|size| sparse::send_hole(size, &mut body).unwrap());
+            std::fs::write(self.dir().join("machine"), body).unwrap();
+            assert_eq!(self.api("PUT", "/v1/volumes/app/refs/main/machine", "@machine").0, 200);
+        } else {
+            self.ok(format!("vm create app --memory 192M {} {more}", self.flags));
+        }
     }
 
     /// Runs a shell script in the machine of a branch of `app`. It ends at the first command that fails.

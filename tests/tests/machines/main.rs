@@ -18,6 +18,7 @@ mod nbd;
 mod promote;
 mod refusals;
 mod remote;
+mod seeded;
 mod story;
 mod workspace;
 

@@ -1,5 +1,5 @@
 //! The private mount on which hypervisors find their files. It has its own workers, so that a guest's
-//! disk never waits for a user's mount.
+//! disk never waits for a user's mount. They never wait for a bucket either.
 //!
 //! Each running machine has one folder:
 //! - `disk` bypasses the page cache: the guest has its own, and a checkpoint must hold every completed write.
@@ -19,12 +19,14 @@ use fuser::{
     Generation, INodeNo, LockOwner, OpenFlags, ReplyAttr, ReplyData, ReplyEmpty, ReplyEntry,
     ReplyOpen, ReplyWrite, Request, SessionACL, TimeOrNow, WriteFlags,
 };
-use parking_lot::RwLock;
-use ramet_fs::{Files, Ino, Tree};
+use parking_lot::{Mutex, RwLock};
+use ramet_fs::{Ino, Tree};
+use ramet_store::waiting::without_waiting;
 
+use super::disk::{Disk, outwait, passes};
 use super::parts::store_pages;
-use crate::Result;
 use crate::error::Doing;
+use crate::{Error, Result};
 
 const WORKERS: usize = 4;
 /// A number never comes to mean something else.
@@ -48,9 +50,10 @@ struct Node {
 
 enum Content {
     Folder(Vec<(&'static str, Arc<Node>)>),
-    Disk(Files, Ino),
-    Memory(Tree, Ino),
-    NextMemory(Files, Ino),
+    Disk(Arc<Disk>),
+    /// With the disks of the machines that map it, which say whether they still wait for a page.
+    Memory(Tree, Ino, Mutex<Vec<Weak<Disk>>>),
+    NextMemory(Arc<Disk>, Ino),
 }
 
 /// One machine's folder. Its files stop answering when it is dropped.
@@ -90,10 +93,17 @@ impl Backing {
         Ok(Arc::new(Self { path, nodes, next_number: AtomicU64::new(2), _session: session }))
     }
 
-    /// Offers a machine's files. `files` must be able to write `disk`.
-    pub fn offer(self: &Arc<Self>, files: &Files, disk: Ino, memory: Ino) -> Result<Folder> {
-        let tree = files.tree()?;
-        let (disk_bytes, frozen) = (tree.inode(disk)?.size, tree.inode(memory)?);
+    /// Offers a machine's files. Its memory is to be `memory_bytes` long at its next save.
+    pub fn offer(
+        self: &Arc<Self>,
+        disk: &Arc<Disk>,
+        memory: Ino,
+        memory_bytes: u64,
+    ) -> Result<Folder> {
+        let files = disk.files();
+        let disk_bytes = files.tree()?.inode(disk.ino())?.size;
+        let tree = files.tree_of_only(memory)?;
+        let frozen = tree.inode(memory)?;
         let hash =
             blake3::hash(&[&files.volume().id().0.to_le_bytes()[..], &frozen.version.0].concat());
         let version =
@@ -110,10 +120,17 @@ impl Backing {
             nodes.insert(number, Arc::downgrade(&node));
             node
         };
+        let frozen =
+            add(Some(version), frozen.size, Content::Memory(tree, memory, Mutex::default()));
+        if let Content::Memory(.., users) = &frozen.content {
+            let mut users = users.lock();
+            users.retain(|user| user.strong_count() > 0);
+            users.push(Arc::downgrade(disk));
+        }
         let entries = vec![
-            ("disk", add(None, disk_bytes, Content::Disk(files.clone(), disk))),
-            ("memory", add(Some(version), frozen.size, Content::Memory(tree, memory))),
-            ("next-memory", add(None, frozen.size, Content::NextMemory(files.clone(), memory))),
+            ("disk", add(None, disk_bytes, Content::Disk(disk.clone()))),
+            ("memory", frozen),
+            ("next-memory", add(None, memory_bytes, Content::NextMemory(disk.clone(), memory))),
         ];
         Ok(Folder { node: add(None, 0, Content::Folder(entries)), backing: self.clone() })
     }
@@ -166,31 +183,48 @@ impl Node {
         }
     }
 
-    fn read(&self, offset: u64, length: usize) -> Result<Vec<u8>, Errno> {
+    fn read(&self, offset: u64, length: usize) -> Result<Vec<u8>> {
         match &self.content {
-            Content::Disk(files, ino) => {
-                files.tree().and_then(|tree| tree.read(*ino, offset, length)).map_err(errno)
-            }
-            Content::Memory(tree, ino) => tree.read(*ino, offset, length).map_err(errno),
-            _ => Err(Errno::EPERM),
+            Content::Disk(disk) => disk.read(offset, length),
+            Content::Memory(tree, ino, _) => Ok(tree.read(*ino, offset, length)?),
+            _ => Err(ramet_fs::Error::NotPermitted.into()),
         }
     }
 
-    fn write(&self, offset: u64, bytes: &[u8]) -> Result<(), Errno> {
+    fn write(&self, offset: u64, bytes: &[u8]) -> Result<()> {
         match &self.content {
-            _ if offset.saturating_add(bytes.len() as u64) > self.size => Err(Errno::ENOSPC),
-            Content::Disk(files, ino) => files.write(*ino, offset, bytes).map_err(errno),
-            Content::NextMemory(files, ino) => {
-                store_pages(files, *ino, offset, bytes).map_err(errno)
+            _ if offset.saturating_add(bytes.len() as u64) > self.size => {
+                Err(ramet_fs::Error::TooLarge.into())
             }
-            _ => Err(Errno::EROFS),
+            Content::Disk(disk) => disk.write(offset, bytes),
+            Content::NextMemory(disk, ino) => Ok(store_pages(disk.files(), *ino, offset, bytes)?),
+            _ => Err(ramet_fs::Error::NotPermitted.into()),
         }
+    }
+
+    /// Of the machines that use it, the one that has most reason to wait. A failed read of memory kills one.
+    fn user(&self) -> Option<Arc<Disk>> {
+        let users = match &self.content {
+            Content::Disk(disk) | Content::NextMemory(disk, _) => vec![disk.clone()],
+            Content::Memory(.., users) => users.lock().iter().filter_map(Weak::upgrade).collect(),
+            Content::Folder(_) => Vec::new(),
+        };
+        users
+            .into_iter()
+            .filter(|disk| !disk.has_ended())
+            .max_by_key(|disk| disk.has_much_to_lose())
     }
 }
 
-fn errno(error: ramet_fs::Error) -> Errno {
+fn errno(error: Error) -> Errno {
     tracing::warn!("a machine's file failed: {error}");
     if matches!(error.code(), "no_space" | "quota") { Errno::ENOSPC } else { Errno::EIO }
+}
+
+/// Leaves a request that waits for the bucket to a thread of its own, so that it holds up no other machine.
+/// If there is none to be had, its reply is dropped, which answers EIO.
+fn set_aside(answer: impl FnOnce() + Send + 'static) {
+    let _ = std::thread::Builder::new().name("machine-wait".into()).spawn(answer);
 }
 
 fn finish(reply: ReplyEmpty, result: Result<(), Errno>) {
@@ -267,9 +301,19 @@ impl Filesystem for Nodes {
         _: Option<LockOwner>,
         reply: ReplyData,
     ) {
-        match self.get(number).and_then(|node| node.read(offset, size as usize)) {
+        let node = match self.get(number) {
+            Ok(node) => node,
+            Err(errno) => return reply.error(errno),
+        };
+        let answer = |read: Result<Vec<u8>>| match read {
             Ok(bytes) => reply.data(&bytes),
-            Err(errno) => reply.error(errno),
+            Err(error) => reply.error(errno(error)),
+        };
+        match without_waiting(|| node.read(offset, size as usize)) {
+            Err(error) if passes(&error) => set_aside(move || {
+                answer(outwait(|| node.read(offset, size as usize), || node.user()))
+            }),
+            read => answer(read),
         }
     }
 
@@ -285,9 +329,21 @@ impl Filesystem for Nodes {
         _: Option<LockOwner>,
         reply: ReplyWrite,
     ) {
-        match self.get(number).and_then(|node| node.write(offset, bytes)) {
-            Ok(()) => reply.written(u32::try_from(bytes.len()).unwrap_or(0)),
-            Err(errno) => reply.error(errno),
+        let node = match self.get(number) {
+            Ok(node) => node,
+            Err(errno) => return reply.error(errno),
+        };
+        let length = u32::try_from(bytes.len()).unwrap_or(0);
+        let answer = move |written: Result<()>| match written {
+            Ok(()) => reply.written(length),
+            Err(error) => reply.error(errno(error)),
+        };
+        match without_waiting(|| node.write(offset, bytes)) {
+            Err(error) if passes(&error) => {
+                let bytes = bytes.to_vec();
+                set_aside(move || answer(outwait(|| node.write(offset, &bytes), || node.user())))
+            }
+            written => answer(written),
         }
     }
 
@@ -299,15 +355,14 @@ impl Filesystem for Nodes {
         _datasync: bool,
         reply: ReplyEmpty,
     ) {
-        // Memory is synced with the checkpoint that needs it.
-        let sync = |node: Arc<Node>| {
-            if let Content::Disk(files, _) = &node.content {
-                files.sync().map_err(errno)
-            } else {
-                Ok(())
-            }
+        let disk = match self.get(number).as_deref() {
+            Ok(Node { content: Content::Disk(disk), .. }) => disk.clone(),
+            // Memory is synced with the checkpoint that needs it.
+            other => return finish(reply, other.map(drop).map_err(|errno| *errno)),
         };
-        finish(reply, self.get(number).and_then(sync));
+        let is_slow = disk.flush_is_slow();
+        let flush = move || finish(reply, disk.flush().map_err(errno));
+        if is_slow { set_aside(flush) } else { flush() }
     }
 
     fn fallocate(
@@ -321,10 +376,10 @@ impl Filesystem for Nodes {
         reply: ReplyEmpty,
     ) {
         let punch = |node: Arc<Node>| match &node.content {
-            Content::Disk(files, ino)
+            Content::Disk(disk)
                 if mode & (libc::FALLOC_FL_PUNCH_HOLE | libc::FALLOC_FL_ZERO_RANGE) != 0 =>
             {
-                files.edit_freeing(|edit| edit.punch(*ino, offset, length)).map_err(errno)
+                disk.punch(offset, length).map_err(errno)
             }
             _ => Err(Errno::EOPNOTSUPP),
         };

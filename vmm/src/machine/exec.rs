@@ -2,11 +2,13 @@
 
 use std::io;
 use std::sync::{Arc, Weak};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use ramet_fs::Files;
+use ramet_fs::{Files, Lease};
 
+use super::bucket::TICK;
+use super::disk::{Disk, Failures};
 use super::outlet;
 use super::relay::Relay;
 use crate::link::{Link, patience};
@@ -27,6 +29,7 @@ const INPUT_CHUNK_BYTES: usize = 64 << 10;
 pub(super) struct Door {
     pub link: Arc<Link>,
     pub relays: Weak<Vec<Relay>>,
+    pub disk: Arc<Disk>,
     /// The refs that the guest can change.
     pub mounted: Vec<Files>,
     pub environment: Vec<String>,
@@ -39,7 +42,7 @@ pub enum Output {
     Stdout(Vec<u8>),
     /// Its standard error.
     Stderr(Vec<u8>),
-    /// Its status, as a shell gives it. Every view shows what it wrote.
+    /// Its status, as a shell gives it. [`Execution::commit`] comes next.
     Exit(u8),
 }
 
@@ -50,10 +53,15 @@ pub struct Execution {
     pid: u64,
     /// Held across a kill, so that no other thread closes the stream meanwhile.
     over: Mutex<bool>,
+    /// The root disk's, when it began.
+    failures: Failures,
+    leases: Mutex<Vec<Lease>>,
 }
 
 impl Execution {
     pub(super) fn begin(door: Door, mut command: Command) -> Result<Self> {
+        let leases = Mutex::new(door.mounted.iter().map(Files::lease).collect());
+        let failures = door.disk.failures();
         door.relays
             .upgrade()
             .iter()
@@ -67,7 +75,7 @@ impl Execution {
         }
         let stream = door.link.open(&Request::Exec(command))?;
         let pid = door.link.answer(&stream)?;
-        Ok(Self { door, stream, pid, over: Mutex::new(false) })
+        Ok(Self { door, stream, pid, over: Mutex::new(false), failures, leases })
     }
 
     /// Feeds its standard input. Fails once the command has ended.
@@ -96,7 +104,6 @@ impl Execution {
             Tag::Stderr => Output::Stderr(message.payload),
             Tag::Exit => {
                 *self.over.lock() = true;
-                self.door.mounted.iter().for_each(Files::settle);
                 Output::Exit(message.payload.first().copied().unwrap_or(u8::MAX))
             }
             _ => {
@@ -108,6 +115,38 @@ impl Execution {
                     .unwrap_or(Error::Guest("answers out of turn".into())));
             }
         }))
+    }
+
+    /// Once it has ended: makes what it wrote durable, on the root disk and in each mount, and shows it in every view.
+    pub fn commit(&self) -> Result<()> {
+        let _leases = std::mem::take(&mut *self.leases.lock());
+        let synced = self.sync_guest();
+        let mut writable = self.door.mounted.iter().filter(|files| files.is_writable());
+        if synced.is_err() {
+            self.door.mounted.iter().for_each(Files::settle);
+        }
+        synced?;
+        writable.try_for_each(Files::commit)?;
+        self.door.disk.files().reference().check_writable()?;
+        self.door.disk.failures().writes.check_since(&self.failures.writes)
+    }
+
+    /// It takes as long as the guest has caches to write, so only a guest that hangs is given up.
+    fn sync_guest(&self) -> Result<()> {
+        let Door { link, disk, .. } = &self.door;
+        let (before, mut heard) = (disk.failures(), Instant::now());
+        let stream = link.open(&Request::Sync)?;
+        loop {
+            match stream.receive_within(TICK) {
+                Err(error) if error.kind() == io::ErrorKind::TimedOut => {}
+                answer => return link.judge(answer).map(drop),
+            }
+            disk.failures().flushes.check_since(&before.flushes)?;
+            if heard.elapsed() > patience() / 3 {
+                self.check_guest()?;
+                heard = Instant::now();
+            }
+        }
     }
 
     /// Tells a silent command from a guest that hangs.

@@ -1,30 +1,36 @@
 //! The machine of each branch, and how it takes part in checkpoints.
 //!
 //! - Saved device state exists only in a tree that was frozen while the guest was paused. It leaves the
-//!   head, durably, before the guest runs: old memory over a newer disk would corrupt the guest's file system.
+//!   head before the disk changes: old memory over a newer disk would corrupt the guest's file system.
 //! - So a branch whose machine does not run needs nothing from here to be forked or rolled back.
+//! - A guest's memory is given up only after every step that can fail. A save needs only the local disk.
 //! - Each branch has a lock of its own, and no lock of the store is held across a call to a guest.
+//!   A wait for the bucket under that lock ends when the daemon stops or the branch is taken over.
 
 mod backing;
+mod bucket;
+mod disk;
 mod exec;
 mod outlet;
 mod parts;
 mod promote;
 mod relay;
 mod running;
+mod upkeep;
 mod vetting;
+mod whereabouts;
 
 use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::sync::{Arc, Weak};
 use std::thread;
-use std::time::Duration;
 
 use parking_lot::Mutex;
 use ramet_egress::Egress;
-use ramet_fs::{Files, RolledBack, Tree, Workspaces};
-use ramet_store::{RefId, VolumeId};
+use ramet_fs::{Files, NewBranches, NewCheckpoint, RolledBack, Tree, Workspaces};
+use ramet_store::remote::HostId;
+use ramet_store::{RefId, RefInfo, Volume, VolumeId};
 
 use self::backing::Backing;
 pub use self::exec::{Execution, Output, WORKSPACE};
@@ -32,15 +38,15 @@ use self::parts::Parts;
 pub use self::parts::{Config, NewMachine, Share};
 use self::running::Running;
 pub use self::running::Start;
+pub use self::upkeep::Unsaved;
 use crate::error::Doing;
 use crate::hypervisor::{Directory, Hypervisors};
-use crate::wire::Command;
+use crate::wire::{Command, Request};
 use crate::{Error, Result};
-
-const TIDY_INTERVAL: Duration = Duration::from_secs(1);
 
 /// All the machines of a store.
 pub struct Machines {
+    this: Weak<Self>,
     workspaces: Arc<Workspaces>,
     egress: Arc<Egress>,
     hypervisors: Hypervisors,
@@ -57,13 +63,17 @@ struct Slot {
     running: Mutex<Option<Running>>,
     /// The hypervisor's, or 0. It can be read while a slow step holds the lock.
     pid: AtomicU32,
+    /// Set while the machine is being saved, because another host has taken its branch.
+    is_leaving: AtomicBool,
 }
 
 /// Where a machine stands.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum State {
     /// Under the hypervisor with this process id.
     Running(u32),
+    /// It was running on the host with this id and name, when that last published.
+    Elsewhere(HostId, String),
     /// Its memory is in the tree.
     Suspended,
     /// It has only its disk.
@@ -81,12 +91,14 @@ impl Machines {
         ramet_fs::fuse::clear_dead(&directory.join("files"))?;
         let hypervisors = Hypervisors::new(&directory);
         let (backing, slots, closed) = Default::default();
-        let machines =
-            Arc::new(Self { workspaces, egress, hypervisors, directory, backing, slots, closed });
+        let machines = Arc::new_cyclic(|this| {
+            let this = this.clone();
+            Self { this, workspaces, egress, hypervisors, directory, backing, slots, closed }
+        });
         let watched = Arc::downgrade(&machines);
         thread::Builder::new()
             .name("machines".into())
-            .spawn(move || tidy(&watched))
+            .spawn(move || upkeep::tidy(&watched))
             .doing("start a thread")?;
         Ok(machines)
     }
@@ -102,13 +114,14 @@ impl Machines {
         let Some(config) = parts.config()? else { return Ok(None) };
         let state = match self.find(files).map_or(0, |slot| slot.pid.load(Ordering::Relaxed)) {
             0 if parts.is_saved()? => State::Suspended,
-            0 => State::Stopped,
+            0 => whereabouts::find(&self.workspaces, files)?
+                .map_or(State::Stopped, |(host, name)| State::Elsewhere(host, name)),
             pid => State::Running(pid),
         };
         Ok(Some((config, state)))
     }
 
-    /// Removes a branch's machine with its root disk.
+    /// Removes a branch's machine with its root disk. It does not wait for the bucket.
     pub fn remove(&self, files: &Files) -> Result<()> {
         self.with_machine(files, |running| {
             *running = None;
@@ -131,6 +144,7 @@ impl Machines {
 
     /// Runs a command, and wakes the machine for it if need be.
     pub fn exec(&self, files: &Files, command: Command) -> Result<(Start, Execution)> {
+        let _lease = files.lease();
         let (start, door) = self.with_machine(files, |running| {
             self.ensure_running(files, running, false)
                 .map(|(start, running)| (start, running.door()))
@@ -149,17 +163,31 @@ impl Machines {
 
     /// The branch's tree, with all that a running guest has written to its root disk so far.
     pub fn synced_tree(&self, files: &Files) -> Result<Tree> {
-        self.find(files).map(|slot| slot.with(|running| running.as_ref().map(Running::sync)));
+        self.sync_guest(files);
         let parts = Parts::of(files)?;
         parts.require_config().map(|_| parts.tree)
     }
 
-    /// Saves the machine's memory in its branch, and ends its hypervisor.
+    /// Has a running guest write out its caches, if it will: one that hangs still has disks worth having.
+    fn sync_guest(&self, files: &Files) {
+        let link =
+            |slot: Arc<Slot>| self.with(&slot, |running| Some(running.as_ref()?.link().clone()));
+        self.find(files).and_then(link).map(|link| link.ask(&Request::Sync));
+    }
+
+    /// Saves the machine's memory in its branch, and ends its hypervisor. If that fails, it runs on.
     pub fn suspend(&self, files: &Files) -> Result<()> {
-        self.with_machine(files, Running::suspend)
+        self.with_machine(files, |running| match running {
+            None => self.await_bucket(files),
+            Some(_) => {
+                let published = || self.await_bucket(files).map(|()| None::<()>);
+                Running::suspend_unless(running, "was suspended", published).map(drop)
+            }
+        })
     }
 
     /// Shuts the machine down, and drops its memory. If the guest had to be killed, returns why.
+    /// It does not wait for the bucket.
     pub fn stop(&self, files: &Files) -> Result<Option<Error>> {
         self.with_machine(files, |running| {
             // A suspended guest wakes to shut down, so that its processes end in order.
@@ -175,9 +203,24 @@ impl Machines {
         })
     }
 
-    /// Calls `freeze`, which makes a checkpoint of the branch, at an instant when its tree holds the whole machine.
-    /// Without `memory`, when it holds the disks alone.
-    pub fn capture<T>(
+    /// Freezes a branch as a checkpoint. Without `memory`, that holds a machine's disks alone.
+    pub fn checkpoint(&self, files: &Files, new: &NewCheckpoint, memory: bool) -> Result<RefInfo> {
+        let made =
+            self.capture(files, memory, || self.workspaces.checkpoint(&files.local(), new))?;
+        files.confirm_made(std::slice::from_ref(&made))?;
+        Ok(made)
+    }
+
+    /// Forks a ref, with its machine.
+    pub fn branch(&self, files: &Files, new: &NewBranches) -> Result<Vec<RefInfo>> {
+        let made = self.capture(files, true, || self.workspaces.branch(&files.local(), new))?;
+        files.confirm_made(&made)?;
+        Ok(made)
+    }
+
+    /// Calls `freeze` at an instant when the branch's tree holds the whole machine, or without `memory` the
+    /// disks alone. A guest is paused meanwhile, so `freeze` must not wait for the bucket.
+    fn capture<T>(
         &self,
         files: &Files,
         memory: bool,
@@ -186,33 +229,69 @@ impl Machines {
         let slot =
             if memory || !files.is_writable() { self.find(files) } else { Some(self.slot(files)) };
         let Some(slot) = slot else { return Ok(freeze()?) };
-        slot.with(|running| match running {
-            _ if memory => Ok(Running::capture(running, freeze)??),
-            Some(running) => {
-                running.sync();
-                Ok(freeze()?)
-            }
-            None => Ok(parts::without_saved(files, freeze)??),
-        })
+        if !memory {
+            self.sync_guest(files);
+        }
+        let made = self.with(&slot, |running| match memory {
+            true => Running::capture(running, freeze),
+            false => parts::without_saved(files, freeze),
+        })?;
+        Ok(made?)
     }
 
     /// Rolls a branch back with its machine suspended: what is replaced keeps its processes if the guest is
     /// well enough to be saved. A machine that ran runs again, if it has memory.
     pub fn rollback(&self, files: &Files, to: Option<&str>) -> Result<RolledBack> {
-        self.slot(files).with(|running| {
+        if Parts::of(files).and_then(|parts| parts.config()).is_ok_and(|config| config.is_none()) {
+            return Ok(self.workspaces.rollback(files, to)?);
+        }
+        self.with(&self.slot(files), |running| {
             let ran = running.is_some();
             if ran {
                 // A refusal must not cost the machine its running commands.
                 files.reference().check_rollback(to)?;
                 files.check_only_machine("roll back")?;
             }
-            suspend_or_kill(files, running);
-            let done = self.workspaces.rollback(files, to);
+            let refusal = || Ok(self.await_bucket(files).err());
+            match Running::suspend_unless(running, "was suspended", refusal) {
+                Ok(None) => {}
+                Ok(Some(refusal)) => return Err(refusal),
+                Err(error) => {
+                    tracing::warn!("{} is stopped without its memory: {error}", address(files));
+                    *running = None;
+                }
+            }
+            let done = self.workspaces.rollback(&files.local(), to).map_err(Error::from);
+            let done =
+                done.and_then(|done| self.publish_or_undo(files, &done.undo.name).map(|()| done));
             if ran {
                 self.resume_if_saved(files, running)?;
             }
-            Ok(done?)
+            done
         })
+    }
+
+    /// After a command has given a branch another machine. If the bucket fails, the branch gets the checkpoint
+    /// `undo` back, unless somebody has written to it meanwhile.
+    fn publish_or_undo(&self, files: &Files, undo: &str) -> Result<()> {
+        let replaced = files.tree()?;
+        let Err(error) = self.await_bucket(files) else { return Ok(()) };
+        if files.tree()?.snapshot().is(replaced.snapshot())
+            && self.workspaces.rollback(&files.local(), Some(undo)).is_ok()
+        {
+            return Err(error);
+        }
+        Err(Error::refused(
+            format!("it has taken effect on this host, and the bucket does not have that: {error}"),
+            format!("`ramet rollback {} {undo}` undoes it", address(files)),
+        ))
+    }
+
+    /// Makes all changes so far as durable as the volume asks.
+    fn await_bucket(&self, files: &Files) -> Result<()> {
+        let slot = self.slot(files);
+        let is_set = |flag: &AtomicBool| flag.load(Ordering::SeqCst);
+        bucket::sync(files, || is_set(&self.closed) || is_set(&slot.is_leaving))
     }
 
     /// Calls `delete`, and then kills the machines of the branches that are gone, even if it failed
@@ -223,22 +302,10 @@ impl Machines {
             let (volume, branch) = key(&slot.files);
             let volume = self.workspaces.store().volume_by_id(volume);
             if volume.and_then(|volume| volume.get_by_id(branch)).is_err() {
-                slot.with(|running| *running = None);
+                self.with(&slot, |running| *running = None);
             }
         }
         deleted
-    }
-
-    /// Suspends every machine, and starts no more.
-    pub fn close(&self) {
-        self.closed.store(true, Ordering::SeqCst);
-        let slots = self.all();
-        thread::scope(|scope| {
-            slots.iter().for_each(|slot| {
-                _ = scope.spawn(move || slot.with(|running| suspend_or_kill(&slot.files, running)))
-            })
-        });
-        self.backing.lock().take();
     }
 
     fn resume_if_saved(&self, files: &Files, running: &mut Option<Running>) -> Result<()> {
@@ -262,7 +329,7 @@ impl Machines {
         if self.closed.load(Ordering::SeqCst) {
             return Err(Error::refused("the daemon is stopping", "run the command again"));
         }
-        let (started, start) = Running::start(self, files, cold)?;
+        let (started, start) = Running::start(self, files, cold, self.vacate(&self.slot(files)))?;
         Ok((start, running.insert(started)))
     }
 
@@ -273,7 +340,7 @@ impl Machines {
     ) -> Result<T> {
         require_branch(files)?;
         Parts::of(files)?.require_config()?;
-        self.slot(files).with(act)
+        self.with(&self.slot(files), act)
     }
 
     fn backing(&self) -> Result<Arc<Backing>> {
@@ -293,6 +360,7 @@ impl Machines {
                 files: files.clone(),
                 running: Mutex::default(),
                 pid: AtomicU32::default(),
+                is_leaving: AtomicBool::default(),
             })
         };
         self.slots.lock().entry(key(files)).or_insert_with(empty).clone()
@@ -301,45 +369,35 @@ impl Machines {
     fn all(&self) -> Vec<Arc<Slot>> {
         self.slots.lock().values().cloned().collect()
     }
-}
 
-impl Slot {
-    /// Runs `act` under the lock, with a guest that has died already cleared away.
-    fn with<T>(&self, act: impl FnOnce(&mut Option<Running>) -> T) -> T {
-        let mut running = self.running.lock();
+    /// Runs `act` under a slot's lock, with a guest that has died already cleared away.
+    fn with<T>(&self, slot: &Slot, act: impl FnOnce(&mut Option<Running>) -> T) -> T {
+        let mut running = slot.running.lock();
         if let Some(fault) = running.as_ref().and_then(|running| running.link().fault()) {
-            tracing::warn!("the guest of {} {fault}", address(&self.files));
+            tracing::warn!("the guest of {} {fault}", address(&slot.files));
             *running = None;
         }
         let result = act(&mut running);
-        self.pid.store(running.as_ref().map_or(0, Running::pid), Ordering::Relaxed);
+        let pid = running.as_ref().map_or(0, Running::pid);
+        let had_pid = slot.pid.swap(pid, Ordering::Relaxed) != 0;
+        drop(running);
+        if had_pid != (pid != 0) {
+            self.announce(slot.files.volume());
+        }
         result
     }
-}
 
-/// Frees the disks of guests that have died, and ends those whose branch has expired or gone to another host.
-fn tidy(machines: &Weak<Machines>) {
-    while let Some(machines) = machines.upgrade() {
-        let now = machines.workspaces.store().now();
-        for slot in machines.all().iter().filter(|slot| !slot.running.is_locked()) {
-            let expires = slot.files.reference().info().map_or(Some(now), |info| info.expires);
-            let is_over =
-                expires.is_some_and(|expires| expires <= now) || !slot.files.is_writable();
-            slot.with(|running| running.take_if(|_| is_over).map(drop));
-        }
-        machines
-            .slots
-            .lock()
-            .retain(|_, slot| Arc::strong_count(slot) > 1 || slot.running.lock().is_some());
-        drop(machines);
-        thread::sleep(TIDY_INTERVAL);
-    }
-}
-
-fn suspend_or_kill(files: &Files, running: &mut Option<Running>) {
-    if let Err(error) = Running::suspend(running) {
-        tracing::warn!("{} is stopped without saving its memory: {error}", address(files));
-        *running = None;
+    /// Brings what other hosts know of a volume's running machines up to date. False if that fails.
+    fn announce(&self, volume: &Arc<Volume>) -> bool {
+        let running = || {
+            let slots = self.slots.lock();
+            let runs = slots.iter().filter(|(_, slot)| slot.pid.load(Ordering::Relaxed) != 0);
+            runs.filter(|(key, _)| key.0 == volume.id()).map(|(key, _)| key.1).collect()
+        };
+        let announced = whereabouts::announce(&self.workspaces, volume, running);
+        announced
+            .inspect_err(|error| tracing::debug!("cannot list the running machines: {error}"))
+            .is_ok()
     }
 }
 

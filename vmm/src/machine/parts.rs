@@ -15,6 +15,7 @@ use std::path::Path;
 use ramet_fs::disk::{ROOT_DISK, sparse};
 use ramet_fs::{Edit, Files, Ino, NewInode, Rename, Staged, Tree, Workspaces};
 use ramet_store::codec::{Reader, Writer};
+use ramet_store::waiting::without_waiting;
 use ramet_store::{RefId, VolumeId};
 use serde::{Deserialize, Serialize};
 
@@ -77,6 +78,10 @@ impl Share {
 impl Config {
     pub(super) fn hardware(&self) -> Hardware {
         Hardware { memory_mib: self.memory_mib, cpus: self.cpus }
+    }
+
+    pub(super) fn memory_bytes(&self) -> u64 {
+        u64::from(self.memory_mib) << 20
     }
 
     fn check(&self) -> Result<()> {
@@ -264,19 +269,20 @@ pub fn remove(files: &Files) -> Result<()> {
     let names = [CONFIG, ROOT_DISK, KERNEL, MODULES, MEMORY, STATE, STATE_ASIDE];
     files.edit_freeing(|edit| names.iter().try_for_each(|name| unlink_if_there(edit, name)))?;
     files.sweep()?;
-    Ok(files.sync()?)
+    Ok(files.local().sync()?)
 }
 
 /// Marks the machine as suspended. The guest must be paused, and `memory` up to date.
 pub fn put_saved(files: &Files, saved: &Saved) -> Result<()> {
+    let files = &files.past_quota();
     let staged = stage(files, &saved.encode())?;
     Ok(files.edit(|edit| edit.replace(staged.ino(), Ino::MACHINE, STATE).map(drop))?)
 }
 
-/// Durably unmarks it. Only then may the guest run.
-pub fn drop_saved(files: &Files) -> Result<()> {
-    files.edit_freeing(|edit| unlink_if_there(edit, STATE))?;
-    Ok(files.sync()?)
+/// Unmarks it. Only then may its disk change. No sync is needed: a crash that undoes this undoes all later
+/// changes of the branch too.
+pub fn drop_saved(edit: &mut Edit) -> ramet_fs::Result<()> {
+    unlink_if_there(edit, STATE)
 }
 
 /// Drops the saved state, and makes the memory `size_bytes` of zeros.
@@ -288,7 +294,7 @@ pub fn clear_memory(files: &Files, size_bytes: u64) -> Result<()> {
     })?;
     // No guest holds an unlinked file open any more.
     files.sweep()?;
-    Ok(files.sync()?)
+    Ok(files.local().sync()?)
 }
 
 /// Calls `act` while a suspended machine looks stopped. A crash meanwhile leaves it stopped.
@@ -303,16 +309,20 @@ pub fn without_saved<T>(files: &Files, act: impl FnOnce() -> T) -> Result<T> {
     rename(STATE, STATE_ASIDE)?;
     let result = act();
     rename(STATE_ASIDE, STATE)?;
-    files.sync()?;
+    files.local().sync()?;
     Ok(result)
 }
 
 /// Writes those of `pages` that differ from the file's, so that a save costs what changed.
 pub fn store_pages(files: &Files, memory: Ino, offset: u64, pages: &[u8]) -> ramet_fs::Result<()> {
-    let stored = files.tree()?.read(memory, offset, pages.len())?;
-    if stored.len() != pages.len() {
+    let (files, tree) = (files.past_quota(), files.tree()?);
+    if offset.saturating_add(pages.len() as u64) > tree.inode(memory)?.size {
         return Err(ramet_fs::Error::Invalid("pages beyond the end of the guest's memory"));
     }
+    // A bucket that is slow or down must not cost the guest its save.
+    let Ok(stored) = without_waiting(|| tree.read(memory, offset, pages.len())) else {
+        return files.write(memory, offset, pages);
+    };
     let changed: Vec<bool> = pages
         .chunks(PAGE_BYTES)
         .zip(stored.chunks(PAGE_BYTES))

@@ -4,9 +4,10 @@ use std::io;
 use std::sync::Arc;
 
 use ramet_fs::disk::ROOT_DISK;
-use ramet_fs::{Claim, Files, Ino};
+use ramet_fs::{Claim, Files, Ino, Vacate};
 
 use super::backing::Folder;
+use super::disk::Disk;
 use super::exec::Door;
 use super::outlet::Outlet;
 use super::parts::{self, Config, KERNEL, MEMORY, MODULES, Parts, Saved, Views};
@@ -31,6 +32,7 @@ pub enum Start {
 
 /// Dropping it kills the guest. The fields go in an order that lets nothing write after its claim.
 pub struct Running {
+    disk: Attached,
     guest: Guest,
     outlet: Outlet,
     relays: Arc<Vec<Relay>>,
@@ -45,10 +47,25 @@ pub struct Running {
     frozen: bool,
 }
 
+/// A disk whose waits end when this is dropped. A hypervisor that is in one cannot die.
+struct Attached(Arc<Disk>);
+
+impl Drop for Attached {
+    fn drop(&mut self) {
+        self.0.end();
+    }
+}
+
 impl Running {
-    pub fn start(machines: &Machines, files: &Files, cold: bool) -> Result<(Self, Start)> {
+    /// If it fails, the branch still has its saved memory.
+    pub fn start(
+        machines: &Machines,
+        files: &Files,
+        cold: bool,
+        vacate: Vacate,
+    ) -> Result<(Self, Start)> {
         // From here on nothing can give the branch another tree, so state, memory and disk belong together.
-        let claim = Arc::new(files.claim_for_machine(Parts::of(files)?.ino(ROOT_DISK)?)?);
+        let claim = Arc::new(files.claim_for_machine(Parts::of(files)?.ino(ROOT_DISK)?, vacate)?);
         let parts = Parts::of(files)?;
         let config = parts.require_config()?;
         let hypervisors = machines.hypervisors();
@@ -96,13 +113,15 @@ impl Running {
     ) -> Result<Self> {
         let files = &claim.files().clone();
         let parts = Parts::of(files)?;
-        let (config, disk, memory) = (parts.require_config()?, claim.ino(), parts.ino(MEMORY)?);
+        let (config, memory) = (parts.require_config()?, parts.ino(MEMORY)?);
+        let (boots, is_saved) = (matches!(origin, Origin::Boot { .. }), parts.is_saved()?);
         let sources = sources(machines, files, &config, views);
         let backing = machines.backing()?;
-        if let Origin::Boot { .. } = origin {
-            parts::clear_memory(files, u64::from(config.memory_mib) << 20)?;
+        if boots && !is_saved {
+            parts::clear_memory(files, config.memory_bytes())?;
         }
-        let folder = backing.offer(files, disk, memory)?;
+        let disk = Disk::new(&claim, is_saved);
+        let folder = backing.offer(&disk, memory, config.memory_bytes())?;
         let directory = Directory::create(
             machines.directory.join("running").join(folder.name()),
             folder.path(),
@@ -110,7 +129,7 @@ impl Running {
         let outlet = Outlet::new(&machines.egress, files)?;
         let mut guest =
             Guest::launch(hypervisor, directory, config.hardware(), origin, outlet.service())?;
-        parts::drop_saved(files)?;
+        let disk = Attached(disk);
         guest.start()?;
 
         let mounted = sources.iter().map(|source| source.files.clone()).collect();
@@ -120,6 +139,7 @@ impl Running {
         let relays = Arc::new(relays.collect::<Result<_>>()?);
         let (files, identity) = (files.clone(), hypervisor.identity().clone());
         let mut running = Self {
+            disk,
             guest,
             outlet,
             relays,
@@ -133,6 +153,10 @@ impl Running {
             frozen: true,
         };
         running.thaw()?;
+        running.disk.0.release()?;
+        if boots && is_saved {
+            parts::clear_memory(&running.files, running.config.memory_bytes())?;
+        }
         Ok(running)
     }
 
@@ -148,16 +172,12 @@ impl Running {
         self.guest.process().console()
     }
 
-    /// Has the guest write out its caches, if it will: one that hangs still has disks worth having.
-    pub fn sync(&self) {
-        let _ = self.link().ask(&Request::Sync);
-    }
-
     pub fn door(&self) -> Door {
         let (link, relays) = (self.link().clone(), Arc::downgrade(&self.relays));
         Door {
             link,
             relays,
+            disk: self.disk.0.clone(),
             mounted: self.mounted.clone(),
             environment: self.config.environment.clone(),
         }
@@ -183,20 +203,23 @@ impl Running {
 
     /// Saves the machine in `slot`, if one runs, and ends it. After a failure it runs on.
     pub fn suspend(slot: &mut Option<Self>) -> Result<()> {
-        Self::suspend_unless(slot, || Ok(None::<()>)).map(drop)
+        Self::suspend_unless(slot, "was suspended", || Ok(None::<()>)).map(drop)
     }
 
     /// As [`Self::suspend`], but the machine runs on if `objection`, which is called once it is saved, gives one.
+    /// Else its commands hear that "the guest {why}". The save is on the local disk, and perhaps not in the bucket.
     pub fn suspend_unless<T>(
         slot: &mut Option<Self>,
+        why: &str,
         objection: impl FnOnce() -> Result<Option<T>>,
     ) -> Result<Option<T>> {
         let Some(running) = slot else { return Ok(None) };
         let views = running.freeze()?;
-        let saved = running.save(views).and_then(|()| Ok(running.files.sync()?));
+        let saved = running.save(views).and_then(|()| Ok(running.files.local().sync()?));
         let objection = saved.and_then(|()| objection());
         if let Ok(None) = objection {
-            running.link().end("was suspended");
+            running.disk.0.end();
+            running.link().end(why);
             *slot = None;
         }
         Self::carry_on(slot);
@@ -204,12 +227,20 @@ impl Running {
     }
 
     pub fn shut_down(mut self) -> Result<()> {
+        self.disk.0.set_saving(true);
         self.thaw()?;
         self.link().ask(&Request::Shutdown)
     }
 
     /// Stops the workload, and returns what the guest knows of its mounts.
     fn freeze(&mut self) -> Result<Views> {
+        // The guest writes out its caches first, and must not meet a full disk for that.
+        self.files.past_quota().edit(|_| Ok::<_, Error>(()))?;
+        self.disk.0.set_saving(true);
+        self.try_freeze().inspect_err(|_| self.disk.0.set_saving(false))
+    }
+
+    fn try_freeze(&mut self) -> Result<Views> {
         self.frozen = true;
         self.link().ask(&Request::Freeze).inspect_err(|_| {
             // A guest that comes back finds this waiting. It will be late, so `frozen` stays set,
@@ -226,21 +257,26 @@ impl Running {
     /// Pauses the guest, and leaves the branch suspended.
     fn save(&mut self, views: Views) -> Result<()> {
         let (files, memory) = (&self.files, self.memory);
+        let mut refusal = None;
         let devices = self.guest.save(&mut |offset, pages| {
-            parts::store_pages(files, memory, offset, pages).map_err(io::Error::other)
-        })?;
+            parts::store_pages(files, memory, offset, pages)
+                .map_err(|error| io::Error::other(refusal.insert(error).to_string()))
+        });
+        let devices = refusal.map_or(devices, |error| Err(error.into()))?;
         parts::put_saved(
             files,
             &Saved { identity: self.identity.clone(), protocol: wire::VERSION, devices, views },
-        )
+        )?;
+        self.disk.0.hold();
+        Ok(())
     }
 
-    /// Runs the guest again after a save. One that cannot is killed.
+    /// Runs the guest again after a save. One that cannot is killed, and stays suspended if it was saved.
     fn carry_on(slot: &mut Option<Self>) {
         let Some(running) = slot else { return };
-        if let Err(error) =
-            parts::drop_saved(&running.files).and_then(|()| running.guest.carry_on())
-        {
+        running.disk.0.set_saving(false);
+        let resumed = running.guest.carry_on().and_then(|()| running.disk.0.release());
+        if let Err(error) = resumed {
             tracing::warn!("{} cannot go on after its save: {error}", address(&running.files));
             *slot = None;
         } else if let Err(error) = running.thaw() {

@@ -8,6 +8,7 @@ use std::io;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{PathBuf, absolute};
 use std::process::{Command, ExitStatus};
+use std::thread::{self, JoinHandle};
 
 use clap::Args;
 
@@ -15,6 +16,7 @@ use self::signals::Relay;
 use super::Context;
 use crate::address::Address;
 use crate::api::files::Settled;
+use crate::client::job;
 use crate::error::{Doing, Error, OWN_FAILURE, Result};
 use crate::output;
 
@@ -42,19 +44,29 @@ pub struct Run {
 impl Run {
     pub fn run(self, context: &Context) -> Result<()> {
         let own_failure = |error: Error| error.exiting(OWN_FAILURE);
+        let lease = context.client.send("POST", &self.address.ref_url("/lease"), b"");
+        let mut lease = lease.map_err(own_failure)?;
         let mut command = self.prepare(context).map_err(own_failure)?;
         let relay = Relay::start(&mut command);
         let mut child = command.spawn().map_err(|error| self.cannot_start(error))?;
+        // A job that has ended already, or has become another user's, goes without.
+        let _ = job::serve(context.client.store(), child.id());
+        let lease = thread::Builder::new().spawn(move || io::copy(&mut lease, &mut io::sink()));
         let status =
             relay.until_exit(&mut child).doing("wait for the command").map_err(own_failure)?;
-        // A daemon that has gone may have taken unsynced writes with it, which must not pass for success.
-        let url = self.address.ref_url("/settle");
-        match context
-            .client
-            .without_start()
-            .post::<Settled>(&url, &())
-            .doing("sync the command's writes")
-        {
+        // A daemon that has gone may have taken unsynced writes with it, which must not pass for success,
+        // even if another has started since.
+        let broke_off = |lease: JoinHandle<io::Result<u64>>| {
+            lease.is_finished() && !lease.join().is_ok_and(|ended| ended.is_ok())
+        };
+        let settled = match lease.is_ok_and(broke_off) {
+            true => Err(Error::new("daemon_lost", "the daemon died while the command ran")),
+            false => context
+                .client
+                .without_start()
+                .post::<Settled>(&self.address.ref_url("/settle"), &()),
+        };
+        match settled.doing("sync the command's writes") {
             Err(error) if status.success() => return Err(own_failure(error)),
             Err(error) => output::warn(error),
             Ok(_) => {}
@@ -73,7 +85,7 @@ impl Run {
         let mut command = Command::new(&self.command[0]);
         command.args(&self.command[1..]).env("PWD", &at).env_remove("OLDPWD");
         command.env("RAMET_STORE", context.client.store().path());
-        command.env("RAMET_REF", self.address.label());
+        command.env(job::REF_VARIABLE, self.address.label());
         let enter = move || {
             if let Err(error) = namespace::enter(&source, &at) {
                 output::report(&error, json);

@@ -93,6 +93,7 @@ impl Vm {
             Command::Remove { branch } => {
                 branch.require_ref("vm remove")?;
                 let removed: MachineView = client.delete(&branch.ref_url("/machine"))?;
+                removed.notices.iter().for_each(output::warn);
                 context.print(&removed, |out| writeln!(out, "removed the machine of {branch}"))
             }
         }
@@ -137,7 +138,10 @@ fn list(context: &Context, volume: Option<String>) -> Result<()> {
                 (units::size(u64::from(machine.memory_mib) << 20), units::size(machine.disk_bytes));
             table.row([
                 machine.address(),
-                machine.state.clone(),
+                match machine.host_name.as_ref().zip(machine.host.as_ref()) {
+                    Some((name, id)) => format!("{} on {name} ({id})", machine.state),
+                    None => machine.state.clone(),
+                },
                 memory,
                 machine.cpus.to_string(),
                 disk,
