@@ -290,8 +290,10 @@ fn check(ledger: &Tree, branch: &Files, effect: &Effect, own: &HashSet<Vec<u8>>)
     for note in missing(ledger, &seen, &host) {
         let (key, value) = note?;
         if !own.contains(&key)
-            && let Some(first) = decode(&value)?
+            && let Some(mut first) = decode(&value)?
         {
+            // A guest reads this, and the first release stored paths whole.
+            first.action.path = redact::path(&first.action.path);
             return Err(Error::Unseen { branch: effect.branch.clone(), first: first.into() });
         }
     }

@@ -4,6 +4,7 @@
 //! - Rules are kept by id and outside the trees: a rollback revives none, nor does a reused name.
 //! - A fork copies the rules that its branch has then, even when it starts from an old checkpoint.
 //!   The copy may be made late, since every change makes the outstanding ones first.
+//! - A branch that is kept aside, when another host takes it or its name, keeps its rules.
 
 use std::collections::{BTreeMap, HashSet};
 use std::net::SocketAddr;
@@ -105,6 +106,9 @@ impl RuleSet {
 struct VolumeRules {
     all: RuleSet,
     branches: BTreeMap<u64, RuleSet>,
+    /// The ids of the branches that had rules at the last change. One that loses its name is gone from the refs.
+    #[serde(default)]
+    named: BTreeMap<String, u64>,
 }
 
 impl VolumeRules {
@@ -116,7 +120,12 @@ impl VolumeRules {
         };
         for fork in refs.iter().filter(|info| info.kind == RefKind::Branch) {
             // It came from a branch, from a checkpoint of one, or from one that its base stands in for.
-            let sources = [fork.origin, taken_of(fork.origin), taken_of(fork.base)];
+            let sources = [
+                self.kept_from(fork, refs),
+                fork.origin,
+                taken_of(fork.origin),
+                taken_of(fork.base),
+            ];
             let inherited = sources.into_iter().find_map(|id| self.branches.get(&id?.0)).cloned();
             self.branches.entry(fork.id.0).or_insert(inherited.unwrap_or_default());
         }
@@ -124,6 +133,23 @@ impl VolumeRules {
         let needed: HashSet<_> =
             refs.iter().flat_map(|info| [Some(info.id), info.origin]).collect();
         self.branches.retain(|id, _| needed.contains(&Some(RefId(*id))));
+    }
+
+    /// The branch that `branch` was, if it is new and was kept aside. Only then has a branch a message, which starts
+    /// with its old name.
+    fn kept_from(&self, branch: &RefInfo, refs: &[RefInfo]) -> Option<RefId> {
+        let is_new = !self.branches.contains_key(&branch.id.0);
+        let (name, _) = branch.message.split_once(" when host ").filter(|_| is_new)?;
+        let taken_over =
+            refs.iter().find(|info| info.name == name && info.created == branch.created);
+        taken_over.map(|info| info.id).or_else(|| self.named.get(name).copied().map(RefId))
+    }
+
+    fn note_names(&mut self, refs: Vec<RefInfo>) {
+        let has_rules =
+            |info: &RefInfo| self.branches.get(&info.id.0).is_some_and(|set| !set.0.is_empty());
+        self.named =
+            refs.into_iter().filter(has_rules).map(|info| (info.name, info.id.0)).collect();
     }
 }
 
@@ -206,8 +232,10 @@ impl Rules {
     fn update(&self, volume: &Arc<Volume>, change: impl FnOnce(&mut VolumeRules)) -> Result<()> {
         self.table.update(|table| {
             let rules = table.entry(volume.id().0).or_default();
-            rules.follow(&volume.refs());
+            let refs = volume.refs();
+            rules.follow(&refs);
             change(rules);
+            rules.note_names(refs);
             forget_deleted(&self.store, table);
             Ok(())
         })

@@ -201,3 +201,28 @@ fn a_host_that_has_lost_a_branch_does_not_repeat_what_the_new_host_did() {
     assert_eq!(pay(&new, "try-0", "shop"), 200);
     assert_ne!(pay(&old, "try-0", "shop"), 200);
 }
+
+#[test]
+fn a_branch_that_is_kept_aside_keeps_its_rules() {
+    let [old, new] = hosts();
+    old.sh("", "ramet egress allow app a.test; ramet egress deny app/try-0 a.test");
+    // While the bucket is out of its reach, the old host writes to a branch that is taken, and reuses a name.
+    old.sh("", "ramet stop; mv remote away");
+    old.serve("");
+    let work = "echo new > store.mnt/app/try-0/file; ramet branch app twin; ramet egress deny app/twin a.test";
+    old.sh("", &format!("{work}; ramet stop; rm -rf remote; mv away remote"));
+    new.sh("", "ramet takeover app/try-0; ramet branch app twin; ramet sync");
+    old.serve("");
+    old.run("sync");
+    let names = old.names("list app --branches");
+    for lost in ["try-0-", "twin-"] {
+        let aside = names.iter().find(|name| name.starts_with(lost)).expect(lost);
+        old.ok(format!("branch app/{aside} of-{aside}"));
+        for branch in [format!("app/{aside}"), format!("app/of-{aside}")] {
+            assert_eq!(
+                rules(&old, &branch),
+                ["app a.test allow", &format!("{branch} a.test deny")]
+            );
+        }
+    }
+}
