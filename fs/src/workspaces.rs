@@ -10,6 +10,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use ramet_store::waiting::without_waiting;
 use ramet_store::{
     Background, Collected, MAIN, NewBranches, NewCheckpoint, Ref, RefId, RefInfo, RolledBack,
     Store, Volume, VolumeId,
@@ -130,7 +131,8 @@ impl Workspaces {
         let files = self.files.lock().entry(key).or_insert_with(first_use).clone();
         if is_first_use || files.take_owed_sweep() {
             // These were held before a crash, or in the branch that this one was forked from.
-            files.sweep_unless_machine();
+            // If that takes the bucket, it is left to a later use.
+            without_waiting(|| files.sweep_unless_machine());
         }
         files
     }

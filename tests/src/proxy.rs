@@ -79,6 +79,9 @@ impl Proxy {
 }
 
 fn relay(client: &TcpStream, server: SocketAddr, shared: &Mutex<Shared>) -> io::Result<()> {
+    while shared.lock().unwrap().is_hung {
+        thread::sleep(Duration::from_millis(100));
+    }
     let (server, loses_reply) = (TcpStream::connect(server)?, AtomicBool::new(false));
     client.set_nodelay(true)?;
     server.set_nodelay(true)?;
@@ -120,10 +123,11 @@ fn forward(
         let lower = head.to_lowercase();
         let length = lower.lines().find_map(|line| line.strip_prefix("content-length:"));
         let mut body = (&mut requests).take(length.map_or(0, |text| text.trim().parse().unwrap()));
-        while shared.lock().unwrap().is_hung {
-            thread::sleep(Duration::from_millis(100));
-        }
         let mut shared = shared.lock().unwrap();
+        // The server would soon close an idle connection. The client tries again on a new one, which hangs.
+        if shared.is_hung {
+            return Ok(());
+        }
         shared.arrivals.push((Instant::now(), head.lines().next().unwrap().to_owned()));
         let (fate, delay) = ((shared.rule)(&lower), shared.delay);
         drop(shared);

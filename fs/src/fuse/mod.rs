@@ -22,7 +22,7 @@ use self::adapter::Adapter;
 use self::attributes::Identity;
 use self::mount_point::refusal;
 pub use self::mount_point::{check, clear_dead};
-pub use self::parked::Parked;
+use self::parked::Parked;
 use self::turns::Turns;
 use crate::view::View;
 use crate::{Files, Ino, Result, Workspaces};

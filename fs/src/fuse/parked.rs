@@ -31,7 +31,7 @@ struct State {
 }
 
 /// The parked requests of one FUSE connection.
-pub struct Parked {
+pub(super) struct Parked {
     limit: usize,
     state: Mutex<State>,
     left: Condvar,
@@ -91,7 +91,7 @@ impl Parked {
     }
 
     /// The nodes whose locks the kernel may be holding for a parked request.
-    pub(super) fn nodes(&self) -> HashSet<INodeNo> {
+    pub fn nodes(&self) -> HashSet<INodeNo> {
         self.state.lock().waiters.values().map(|waiter| waiter.node).collect()
     }
 

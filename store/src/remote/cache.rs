@@ -4,14 +4,14 @@
 //! - A file's name says all there is to know of it, so any of the directory may be deleted at
 //!   any time. Only the order of use is kept elsewhere: see [`recency`].
 //! - Nothing is synced or trusted. Readers check what they get, and have a bad pack forgotten.
-//! - A chunk is fetched by one thread at a time; the others wait for it.
+//! - A chunk is fetched by one thread at a time; the others wait for it, and share its failure.
 //! - What is fetched ahead of a reader is read from memory, and goes to the disk past the kernel's
 //!   cache: the reader's own view is about to cache the same bytes.
 
-use std::collections::{BTreeSet, HashSet, VecDeque};
+use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
 use std::io;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use lru::LruCache;
 use parking_lot::{Condvar, Mutex};
@@ -20,7 +20,7 @@ use super::pack::PackId;
 use super::recency;
 use crate::host::{Disk, DiskFile};
 use crate::metrics::{CacheUse, Counter};
-use crate::{BLOCK_BYTES, Result, VolumeId, waiting};
+use crate::{BLOCK_BYTES, Error, Result, VolumeId, waiting};
 
 /// Room for a whole window of read-ahead, and for the reads that lag behind it.
 const AHEAD_MEMORY_BYTES: u64 = 72 << 20;
@@ -100,7 +100,8 @@ struct Contents {
     by_place: BTreeSet<Chunk>,
     /// The latest rows that were fetched ahead, newest first.
     ahead: VecDeque<(Chunk, Arc<Vec<u8>>)>,
-    fetching: HashSet<Chunk>,
+    /// Each with a place for why the bucket failed it.
+    fetching: HashMap<Chunk, Arc<OnceLock<String>>>,
     held_bytes: u64,
     limit_bytes: u64,
 }
@@ -123,7 +124,7 @@ impl Cache {
             by_use: LruCache::unbounded(),
             by_place: BTreeSet::new(),
             ahead: VecDeque::new(),
-            fetching: HashSet::new(),
+            fetching: HashMap::new(),
             held_bytes: 0,
             limit_bytes: 0,
         };
@@ -222,9 +223,14 @@ impl Cache {
     /// Reads from a chunk, once any fetch of it has arrived; false if it is not there.
     pub fn read(&self, chunk: Chunk, offset: u32, out: &mut [u8]) -> Result<bool> {
         let mut contents = self.contents.lock();
-        while contents.fetching.contains(&chunk) && contents.in_memory(chunk).is_none() {
+        while let Some(failure) = contents.fetching.get(&chunk).cloned()
+            && contents.in_memory(chunk).is_none()
+        {
             waiting::check()?;
             self.fetched.wait_for(&mut contents, waiting::POLL);
+            if let Some(why) = failure.get() {
+                return Err(Error::Remote(why.clone()));
+            }
         }
         let on_disk = contents.on_disk(chunk).inspect(|row| _ = contents.by_use.promote(row));
         let in_memory = contents.in_memory(chunk).cloned();
@@ -256,13 +262,18 @@ impl Cache {
         let mut contents = self.contents.lock();
         let claimed: Vec<_> =
             chunks.into_iter().take_while(|chunk| contents.lacks(chunk)).collect();
-        contents.fetching.extend(&claimed);
+        let failure = Arc::<OnceLock<_>>::default();
+        contents.fetching.extend(claimed.iter().map(|chunk| (*chunk, failure.clone())));
         claimed
     }
 
-    pub fn release(&self, chunks: &[Chunk]) {
+    pub fn release(&self, chunks: &[Chunk], error: Option<&Error>) {
         let mut contents = self.contents.lock();
-        chunks.iter().for_each(|chunk| _ = contents.fetching.remove(chunk));
+        for failure in chunks.iter().filter_map(|chunk| contents.fetching.remove(chunk)) {
+            if let Some(Error::Remote(why)) = error {
+                failure.get_or_init(|| why.clone());
+            }
+        }
         self.fetched.notify_all();
     }
 }
@@ -301,7 +312,7 @@ impl Contents {
     }
 
     fn lacks(&self, chunk: &Chunk) -> bool {
-        self.on_disk(*chunk).is_none() && !self.fetching.contains(chunk)
+        self.on_disk(*chunk).is_none() && !self.fetching.contains_key(chunk)
     }
 }
 
@@ -350,6 +361,22 @@ mod tests {
         }
         cache.forget_packs(&[second.pack].into());
         assert!(!cache.read(second, 2, &mut [0]).unwrap());
+    }
+
+    #[test]
+    fn a_reader_that_waits_for_a_fetch_gets_its_failure_and_makes_no_request_of_its_own() {
+        let directory = tempfile::tempdir().unwrap();
+        let cache = Cache::open(Arc::new(LocalDisk), directory.path().into()).unwrap();
+        let claimed = cache.claim([chunk(1)]);
+        std::thread::scope(|scope| {
+            let reader = scope.spawn(|| cache.read(chunk(1), 0, &mut [0]));
+            while Arc::strong_count(&cache.contents.lock().fetching[&chunk(1)]) < 2 {
+                std::thread::yield_now();
+            }
+            cache.release(&claimed, Some(&Error::Remote("timed out".into())));
+            assert!(matches!(reader.join().unwrap(), Err(Error::Remote(_))));
+        });
+        assert!(!cache.read(chunk(1), 0, &mut [0]).unwrap());
     }
 
     #[test]

@@ -72,7 +72,7 @@ impl Link {
         if let Ok(bytes) = &fetched {
             self.cache.keep_row(row, bytes, demand);
         }
-        self.cache.release(chunks);
+        self.cache.release(chunks, fetched.as_ref().err());
         fetched
     }
 }

@@ -133,7 +133,7 @@ impl Link {
             link.streams.in_flight.fetch_sub(1, Ordering::Relaxed);
         });
         if spawned.is_err() {
-            self.cache.release(&chunks);
+            self.cache.release(&chunks, None);
             self.streams.in_flight.fetch_sub(1, Ordering::Relaxed);
         }
     }

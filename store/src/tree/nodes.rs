@@ -1,5 +1,6 @@
 //! Moves nodes between memory and the log, through a bounded cache.
 
+use std::collections::HashSet;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
 
@@ -71,6 +72,12 @@ impl Nodes {
             leaf_bytes: tuning.leaf_bytes,
             fanout: tuning.fanout,
         }
+    }
+
+    /// Makes room in the cache, for a volume that is going.
+    pub fn forget_cached(&self) {
+        let segments: HashSet<_> = self.log.segments.ids().into_iter().collect();
+        self.cache.0.retain(|address, _| !segments.contains(&address.segment));
     }
 
     pub fn dirty_count(&self) -> u64 {

@@ -124,6 +124,7 @@ impl Volume {
     pub(crate) fn close(&self, why: &str) {
         let (_collecting, _catalog) = (self.collecting.lock(), self.catalog.lock());
         self.table.lock().close();
+        self.nodes.forget_cached();
         self.nodes.log.close(why);
     }
 }

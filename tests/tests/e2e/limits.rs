@@ -121,7 +121,7 @@ fn volumes_that_come_and_go_leave_descriptors_and_memory_flat() {
     eventually("no descriptor is left behind", || descriptors(&ramet) <= before.0);
     let after = (descriptors(&ramet), memory_kib(&ramet));
     println!("descriptors and KiB after {warm} volumes: {before:?}; after {count}: {after:?}");
-    assert!(after.1 < before.1 + (24 << 10), "{before:?} {after:?}");
+    assert!(after.1 < before.1 + (8 << 10), "{before:?} {after:?}");
 }
 
 #[test]

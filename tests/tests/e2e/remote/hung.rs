@@ -85,8 +85,11 @@ file = os.open(\"safe/main/ticks\", os.O_CREAT | os.O_WRONLY); print(); print(ct
         assert_eq!(read(&ramet, "local/main/note").trim(), text);
     }
 
-    for waiting in syncers.iter_mut().take(4).chain(&mut listers).chain([&mut doomed]) {
-        signal(waiting, Signal::INT);
+    // The kernel has all that look one name up wait for the first, so they end together.
+    let ended: Vec<_> =
+        syncers.iter_mut().take(4).chain(&mut listers).chain([&mut doomed]).collect();
+    ended.iter().for_each(|waiting| signal(waiting, Signal::INT));
+    for waiting in ended {
         eventually("an interrupted process ends", || waiting.try_wait().unwrap().is_some());
     }
     assert!(syncers[4..].iter_mut().all(|syncer| syncer.try_wait().unwrap().is_none()));
