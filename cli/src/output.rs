@@ -6,9 +6,8 @@ use std::io::{self, BufWriter, Write};
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use ramet_fs::path::is_unsafe;
+use ramet_protocol::{Doing, Error, Failure, PIPE_CLOSED, Result};
 use serde::Serialize;
-
-use crate::error::{Doing, Error, Failure, PIPE_CLOSED, Result};
 
 /// Writes to standard output through a buffer. A reader that has left, as `head` does, ends the command quietly.
 pub fn to_stdout(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
@@ -28,6 +27,11 @@ pub fn json_line(out: &mut dyn Write, value: &impl Serialize) -> io::Result<()> 
 /// Tells the user, on standard error, of something that did not stop the command.
 pub fn warn(message: impl Display) {
     let _ = writeln!(io::stderr(), "warning: {}", printable(&message.to_string()));
+}
+
+/// Tells the user, on standard error, of something that they may not know.
+pub fn note(message: impl Display) {
+    let _ = writeln!(io::stderr(), "note: {message}");
 }
 
 /// Prints an error on standard error.

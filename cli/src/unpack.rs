@@ -10,8 +10,8 @@ use std::path::{Path, PathBuf};
 
 use ramet_fs::archive::{self, Content, Data, Member};
 use ramet_fs::path;
+use ramet_protocol::{Doing, Error, Result};
 
-use crate::error::{Doing, Error, Result};
 use crate::output::warn;
 
 /// What was unpacked.

@@ -8,12 +8,13 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use parking_lot::Mutex;
+use ramet_store::saved;
 use ramet_store::{Ref, Store, Volume};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::policy::{Scope, Target};
-use crate::{Result, forget_deleted, saved};
+use crate::{Result, forget_deleted};
 
 /// For each volume. When it is reached, the older half goes.
 const MAX_ROWS: usize = 4096;
@@ -84,7 +85,7 @@ impl AccessLog {
             return Ok(());
         }
         forget_deleted(&self.store, &mut volumes);
-        saved::write(&self.path, &*volumes)
+        Ok(saved::write(&self.path, &*volumes)?)
     }
 }
 

@@ -1,7 +1,8 @@
 //! What can go wrong with rules, secrets and the ledger.
 
 use std::fmt::Display;
-use std::path::PathBuf;
+
+use ramet_store::{Coded, saved};
 
 use crate::Effect;
 
@@ -18,13 +19,15 @@ pub enum Error {
     NoSecret(String),
     #[error("{branch} has not seen an earlier effect on {}: {first}", first.action.host)]
     Unseen { branch: String, first: Box<Effect> },
-    #[error("cannot use {}: {source}", path.display())]
-    File { path: PathBuf, source: std::io::Error },
+    #[error(transparent)]
+    File(#[from] saved::Error),
     #[error("cannot make a certificate: {0}")]
     Certificate(String),
     #[error(transparent)]
     Files(#[from] ramet_fs::Error),
 }
+
+ramet_store::coded!(Error);
 
 impl Error {
     pub(crate) fn invalid(why: impl Display, hint: impl Display) -> Self {
@@ -37,7 +40,7 @@ impl Error {
             Self::Invalid { .. } => "invalid",
             Self::NoSecret(_) => "no_secret",
             Self::Unseen { .. } => "conflict",
-            Self::File { .. } => "io",
+            Self::File(_) => "io",
             Self::Certificate(_) => "internal",
             Self::Files(error) => error.code(),
         }
@@ -51,8 +54,7 @@ impl Error {
             Self::Unseen { branch, .. } => Some(format!(
                 "see `ramet ledger list {branch} --unseen`, and then run `ramet ledger ack {branch}`"
             )),
-            Self::File { source, .. } => (source.kind() == std::io::ErrorKind::InvalidData)
-                .then(|| "mend the file, or delete it to forget what it holds".into()),
+            Self::File(error) => error.hint(),
             Self::Certificate(_) => None,
             Self::Files(error) => error.hint(),
         }

@@ -13,7 +13,6 @@ mod network;
 mod policy;
 mod proxy;
 mod redact;
-mod saved;
 mod secrets;
 
 use std::collections::{BTreeMap, HashSet};
@@ -61,7 +60,7 @@ impl Egress {
         limits: Limits,
         runtime: tokio::runtime::Handle,
     ) -> Result<Arc<Self>> {
-        saved::create_directory(directory)?;
+        ramet_store::saved::create_directory(directory)?;
         let store = workspaces.store().clone();
         let egress = Arc::new(Self {
             rules: Rules::load(directory.join("rules.json"), store.clone())?,

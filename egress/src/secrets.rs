@@ -10,13 +10,13 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use http::{HeaderName, HeaderValue, header};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use ramet_store::saved::Saved;
 use ramet_store::{Store, VolumeId};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::policy::{Pattern, Target};
 use crate::proxy::is_proxy_header;
-use crate::saved::Saved;
 use crate::{Error, Result, volume_ids};
 
 /// A shorter value would be found, and scrubbed, in replies that do not echo it.

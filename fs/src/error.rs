@@ -47,6 +47,8 @@ pub enum Error {
     Store(#[from] StoreError),
 }
 
+ramet_store::coded!(Error);
+
 impl Error {
     fn errno_and_code(&self) -> (i32, &'static str) {
         match self {

@@ -6,13 +6,13 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use ramet_store::Ref;
+use ramet_store::{Difference, Ref};
 
 use crate::files::Actor;
 use crate::keys::{ORPHANAGE, Parsed, Part};
 use crate::lease::Leases;
 use crate::view::{Change, View, Viewer};
-use crate::{Error, Files, Ino, Result, Tree};
+use crate::{Error, Files, Ino, Inode, Result, Tree};
 
 #[derive(Default)]
 pub(crate) struct Holds {
@@ -80,6 +80,13 @@ impl Holds {
         for difference in old.0.diff(&new.0) {
             let difference = difference?;
             let key = Parsed::new(difference.key())?;
+            // A merge gives new times to files that it leaves alone, and those may be in use.
+            if key.is(Part::Inode) && has_only_new_times(&difference)? {
+                self.viewers
+                    .iter()
+                    .for_each(|viewer| viewer.announce(&[Change::Attributes(key.ino)]));
+                continue;
+            }
             if key.ino != current {
                 self.finish_inode(std::mem::replace(&mut current, key.ino), old, new)?;
             }
@@ -125,6 +132,12 @@ impl Holds {
         self.staged.clear();
         self.viewers.iter_mut().for_each(Viewer::void_all);
     }
+}
+
+fn has_only_new_times(difference: &Difference) -> Result<bool> {
+    let Difference::Changed(old, new) = difference else { return Ok(false) };
+    let (old, new) = (Inode::decode(old.bytes()?)?, Inode::decode(new.bytes()?)?);
+    Ok(!old.is_directory() && new == Inode { mtime: new.mtime, ctime: new.ctime, ..old })
 }
 
 fn refuse(claimant: Option<&Claimant>, action: &str, reference: &Ref) -> Result<()> {

@@ -164,3 +164,39 @@ impl From<io::Error> for Error {
         }
     }
 }
+
+/// An error as users meet it: with a stable code, and the way out.
+pub trait Coded: std::fmt::Display {
+    /// A name for the kind of failure that stays the same in every release.
+    fn code(&self) -> &str;
+    /// The way out, for a person to read.
+    fn hint(&self) -> Option<String>;
+}
+
+/// Makes a type [`Coded`] by its own methods of the same names.
+#[macro_export]
+macro_rules! coded {
+    ($error:ty) => {
+        impl $crate::Coded for $error {
+            fn code(&self) -> &str {
+                <$error>::code(self)
+            }
+
+            fn hint(&self) -> Option<String> {
+                <$error>::hint(self)
+            }
+        }
+    };
+}
+
+coded!(Error);
+
+impl Coded for std::io::Error {
+    fn code(&self) -> &str {
+        "io"
+    }
+
+    fn hint(&self) -> Option<String> {
+        None
+    }
+}

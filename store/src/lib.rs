@@ -20,9 +20,11 @@ pub mod host;
 mod log;
 pub mod metrics;
 pub mod names;
+pub mod parallel;
 mod record;
 mod refs;
 pub mod remote;
+pub mod saved;
 mod snapshot;
 mod store;
 mod transaction;
@@ -36,14 +38,14 @@ pub mod waiting;
 pub use address::BLOCK_BYTES;
 pub use background::Background;
 pub use descriptors::descriptor_share;
-pub use error::{Error, Result};
+pub use error::{Coded, Error, Result};
 pub use extent::{Extent, MAX_EXTENT_BYTES};
 pub use foreign::{Data, Foreign, ForeignObject, ForeignReader, ObjectId};
 pub use gc::Collected;
 pub use host::{Space, Timestamp};
 pub use refs::{
     Draft, MAIN, MAX_REFS, NewBranches, NewCheckpoint, Promotion, Ref, RefId, RefInfo, RefKind,
-    RefLock, RolledBack,
+    RefLock, RolledBack, made_by,
 };
 pub use snapshot::Snapshot;
 pub use store::{NewVolume, Store};

@@ -74,6 +74,9 @@ impl Ramet {
         if !flags.iter().any(|flag| flag == "--s3" || flag == "--no-s3") {
             flags.extend("--s3 127.0.0.1:0".words());
         }
+        if !flags.iter().any(|flag| flag == "--listen" || flag == "--no-listen") {
+            flags.extend("--listen 127.0.0.1:0".words());
+        }
         Outcome::of(self.command("serve --detach").args(flags)).ok();
     }
 
@@ -122,6 +125,7 @@ impl Ramet {
             .chain(std::env::split_paths(&inherited));
         let mut command = self.sandbox.program(program);
         command.env("PATH", std::env::join_paths(path).unwrap()).env("RAMET_STORE", self.store());
+        command.env_remove("RAMET_URL").env_remove("RAMET_TOKEN");
         // Whoever runs the tests may have a git configuration, or none.
         command.env("GIT_CONFIG_GLOBAL", Path::new("/dev/null")).env("GIT_CONFIG_NOSYSTEM", "1");
         for role in ["AUTHOR", "COMMITTER"] {

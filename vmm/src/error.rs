@@ -58,6 +58,8 @@ impl From<ramet_store::Error> for Error {
     }
 }
 
+ramet_store::coded!(Error);
+
 impl Error {
     /// The way out, if there is a known one.
     pub fn hint(&self) -> Option<String> {

@@ -3,6 +3,7 @@
 pub mod boot;
 mod error;
 pub mod guest;
+mod http;
 pub mod hypervisor;
 pub mod image;
 pub mod link;

@@ -9,12 +9,12 @@ use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use std::path::Path;
 
+use ramet_protocol::store_dir::StoreDir;
+use ramet_protocol::{Error, Failure, Result};
 use rustix::net::sockopt::socket_peercred;
 
 use super::launch;
-use crate::error::{Error, Failure, Result};
 use crate::output;
-use crate::store_dir::StoreDir;
 
 /// The variable that names a job's ref.
 pub const REF_VARIABLE: &str = "RAMET_REF";

@@ -11,9 +11,10 @@ use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
+use ramet_protocol::store_dir::{ELSEWHERE, StoreDir};
+use ramet_protocol::{Doing, Error, Failure, Result};
+
 use super::job;
-use crate::error::{Doing, Error, Failure, Result};
-use crate::store_dir::{ELSEWHERE, StoreDir};
 
 /// The hidden flag of `serve` by which a daemon knows that a command waits for it.
 pub const READY_FLAG: &str = "report-ready";

@@ -1,130 +1,129 @@
-//! As much HTTP/1.1 as one request on one connection needs.
+//! One request on one connection, for code that blocks. The connection moves only while someone waits on it.
 
-use std::io::{self, BufRead, BufReader, Read, Write};
-use std::os::unix::net::UnixStream;
+use std::io::{self, Read, Write};
+
+use bytes::{Buf, Bytes};
+use http_body_util::combinators::BoxBody;
+use http_body_util::{BodyExt, Full, StreamBody};
+use hyper::body::{Frame, Incoming};
+use hyper_util::rt::TokioIo;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::runtime::Runtime;
+use tokio::sync::mpsc;
 
 const CHUNK_BYTES: usize = 128 << 10;
 
-/// The head of a request. `framing` is the header that says where its body ends.
-pub fn head(method: &str, url: &str, framing: &str) -> String {
-    format!("{method} {url} HTTP/1.1\r\nHost: ramet\r\nConnection: close\r\n{framing}\r\n\r\n")
+pub type Body = BoxBody<Bytes, io::Error>;
+
+pub fn whole(bytes: &[u8]) -> Body {
+    Full::new(Bytes::copy_from_slice(bytes)).map_err(io::Error::other).boxed()
+}
+
+/// A connection, before its request.
+pub struct Connection {
+    runtime: Runtime,
+    sender: hyper::client::conn::http1::SendRequest<Body>,
+}
+
+impl Connection {
+    pub fn open<S: AsyncRead + AsyncWrite + Send + Unpin + 'static>(
+        connect: impl Future<Output = io::Result<S>>,
+    ) -> io::Result<Self> {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let sender = runtime.block_on(async {
+            let handshake = hyper::client::conn::http1::handshake(TokioIo::new(connect.await?));
+            let (sender, connection) = handshake.await.map_err(io::Error::other)?;
+            tokio::spawn(connection);
+            Ok::<_, io::Error>(sender)
+        })?;
+        Ok(Self { runtime, sender })
+    }
+
+    /// Returns once the response has begun. The request's body goes on being sent while that is read.
+    pub fn send(mut self, request: http::Request<Body>) -> io::Result<Response> {
+        let response =
+            self.runtime.block_on(self.sender.send_request(request)).map_err(with_cause)?;
+        Ok(Response {
+            status: response.status(),
+            body: response.into_body(),
+            chunk: Bytes::new(),
+            connection: self,
+        })
+    }
+}
+
+/// The library's own message does not say what the connection did.
+fn with_cause(error: hyper::Error) -> io::Error {
+    io::Error::other(
+        std::error::Error::source(&error).map_or_else(|| error.to_string(), ToString::to_string),
+    )
 }
 
 /// A response's status, and its body to read.
 pub struct Response {
-    pub status: u16,
-    stream: BufReader<UnixStream>,
-    /// Bytes left of the body, or of its current chunk.
-    left: u64,
-    more_chunks: bool,
-}
-
-impl Response {
-    pub fn read(stream: UnixStream) -> io::Result<Self> {
-        let mut stream = BufReader::new(stream);
-        let mut head = Vec::new();
-        while !head.ends_with(b"\r\n\r\n") {
-            read_line(&mut stream, &mut head)?;
-        }
-        let mut headers = [httparse::EMPTY_HEADER; 32];
-        let mut parsed = httparse::Response::new(&mut headers);
-        parsed.parse(&head).map_err(io::Error::other)?;
-        let header = |name| {
-            let found =
-                parsed.headers.iter().find(|header| header.name.eq_ignore_ascii_case(name))?;
-            str::from_utf8(found.value).ok()
-        };
-        Ok(Self {
-            status: parsed.code.unwrap_or(500),
-            left: header("content-length").map_or(Ok(0), str::parse).map_err(io::Error::other)?,
-            more_chunks: header("transfer-encoding") == Some("chunked"),
-            stream,
-        })
-    }
-
-    fn next_chunk(&mut self) -> io::Result<()> {
-        let mut line = Vec::new();
-        // The line break that ends the previous chunk comes first.
-        while line.trim_ascii().is_empty() {
-            read_line(&mut self.stream, &mut line)?;
-        }
-        let Ok(httparse::Status::Complete((_, size))) =
-            httparse::parse_chunk_size(line.trim_ascii_start())
-        else {
-            return Err(io::Error::other("a chunk has no size"));
-        };
-        (self.left, self.more_chunks) = (size, size > 0);
-        Ok(())
-    }
+    pub status: http::StatusCode,
+    body: Incoming,
+    chunk: Bytes,
+    connection: Connection,
 }
 
 impl Read for Response {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if self.left == 0 && self.more_chunks {
-            self.next_chunk()?;
+        while self.chunk.is_empty() {
+            let Some(frame) = self.connection.runtime.block_on(self.body.frame()) else {
+                return Ok(0);
+            };
+            self.chunk = frame.map_err(with_cause)?.into_data().unwrap_or_default();
         }
-        if self.left == 0 || buffer.is_empty() {
-            return Ok(0);
-        }
-        let count = (&mut self.stream).take(self.left).read(buffer)?;
-        self.left -= count as u64;
-        if count == 0 { Err(closed()) } else { Ok(count) }
+        (&mut self.chunk).reader().read(buffer)
     }
 }
 
-fn read_line(stream: &mut impl BufRead, line: &mut Vec<u8>) -> io::Result<()> {
-    if stream.read_until(b'\n', line)? == 0 { Err(closed()) } else { Ok(()) }
-}
-
-fn closed() -> io::Error {
-    io::Error::new(io::ErrorKind::UnexpectedEof, "the connection closed early")
-}
-
-/// Writes a request's body in chunks. Only `finish` ends it, so a dropped one never looks complete.
-pub struct Chunks<'a> {
-    stream: &'a UnixStream,
+/// Writes a request's body, from another thread than its connection's. Only `finish` ends it, so a
+/// dropped one never looks complete.
+pub struct Chunks {
+    /// `None` is the end.
+    sender: mpsc::Sender<Option<Bytes>>,
     pending: Vec<u8>,
-    cut_off: bool,
 }
 
-impl<'a> Chunks<'a> {
-    pub fn new(stream: &'a UnixStream) -> Self {
-        Self { stream, pending: Vec::new(), cut_off: false }
+impl Chunks {
+    pub fn new() -> (Self, Body) {
+        let (sender, mut receiver) = mpsc::channel::<Option<Bytes>>(2);
+        let frames = futures::stream::poll_fn(move |context| {
+            receiver.poll_recv(context).map(|next| match next {
+                Some(chunk) => chunk.map(|chunk| Ok(Frame::data(chunk))),
+                None => Some(Err(io::Error::other("the request broke off"))),
+            })
+        });
+        (Self { sender, pending: Vec::new() }, StreamBody::new(frames).boxed())
     }
 
     pub fn finish(&mut self) -> io::Result<()> {
-        self.flush()?;
-        self.send_chunk()
+        self.flush().and_then(|()| self.send(None))
     }
 
     /// Whether the daemon stopped listening, as it does when it has refused the request.
     pub fn was_cut_off(&self) -> bool {
-        self.cut_off
+        self.sender.is_closed()
     }
 
-    fn send_chunk(&mut self) -> io::Result<()> {
-        let size = format!("{:x}\r\n", self.pending.len());
-        self.pending.extend_from_slice(b"\r\n");
-        let sent = self
-            .stream
-            .write_all(size.as_bytes())
-            .and_then(|()| self.stream.write_all(&self.pending));
-        self.pending.clear();
-        self.cut_off |= sent.is_err();
-        sent
+    fn send(&self, chunk: Option<Bytes>) -> io::Result<()> {
+        self.sender.blocking_send(chunk).map_err(|_| io::ErrorKind::BrokenPipe.into())
     }
 }
 
-impl Write for Chunks<'_> {
+impl Write for Chunks {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         if self.pending.len() >= CHUNK_BYTES {
-            self.send_chunk()?;
+            self.flush()?;
         }
         self.pending.extend_from_slice(bytes);
         Ok(bytes.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        if self.pending.is_empty() { Ok(()) } else { self.send_chunk() }
+        let chunk = std::mem::take(&mut self.pending);
+        if chunk.is_empty() { Ok(()) } else { self.send(Some(chunk.into())) }
     }
 }

@@ -5,14 +5,12 @@ use std::io::{self, BufRead, BufReader, IsTerminal, Read, Write};
 
 use clap::Args;
 use ramet_fs::path::is_unsafe;
+use ramet_protocol::address::Address;
+use ramet_protocol::changes::{DiffRequest, Method, PromoteRequest, Promoted, Side};
+use ramet_protocol::review::{ChangeView, DiffView, LineCounts, Status};
+use ramet_protocol::{Error, FilePath, Result, units};
 
 use super::{Context, ledger};
-use crate::address::Address;
-use crate::api::changes::{DiffRequest, Method, PromoteRequest, Promoted, Side};
-use crate::api::review::{ChangeView, DiffView, LineCounts, Status};
-use crate::error::{Error, Result};
-use crate::ref_path::FilePath;
-use crate::units;
 
 /// What `diff` and `promote` share, so that the same flags give the same plan.
 #[derive(Args)]

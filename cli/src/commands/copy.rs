@@ -12,16 +12,14 @@ use clap::builder::{OsStringValueParser, TypedValueParser};
 use ramet_fs::archive::local::may_have_holes;
 use ramet_fs::copy::lands_inside;
 use ramet_fs::disk::sparse;
+use ramet_protocol::address::escape;
+use ramet_protocol::files::{Copied, CopyRequest, FileKind, FileView, own_name};
+use ramet_protocol::{Doing, Error, FilePath, Location, Result, units};
 
 use super::Context;
 use super::create::upload_folder;
 use super::files::{broke_off, print_file};
-use crate::api::files::{Copied, CopyRequest, FileKind, FileView, own_name};
-use crate::client::escape;
-use crate::error::{Doing, Error, Result};
 use crate::output::progress_bar;
-use crate::ref_path::{FilePath, Location};
-use crate::units;
 use crate::unpack::{Unpacked, unpack};
 
 /// A smaller file is read whole, holes or not: those of `/sys` state a size that they do not have.

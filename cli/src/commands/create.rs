@@ -5,17 +5,16 @@ use std::io::{self, IsTerminal, Read};
 use std::path::{Path, PathBuf};
 
 use clap::Args;
+use ramet_protocol::address::Address;
+use ramet_protocol::mounts::MountView;
+use ramet_protocol::volumes::{CreateRequest, Created};
+use ramet_protocol::{Doing, Error, Result, units};
 use serde::de::DeserializeOwned;
 
 use super::Context;
-use crate::address::Address;
-use crate::api::volumes::{CreateRequest, Created};
-use crate::bucket::AccessFlags;
-use crate::daemon::mounts::MountView;
-use crate::error::{Doing, Error, Result};
+use super::credentials::AccessFlags;
 use crate::output::{self, printable, progress_bar};
 use crate::pack::Folder;
-use crate::units;
 
 #[derive(Args)]
 pub struct Create {
@@ -110,12 +109,12 @@ pub fn upload_folder<T: DeserializeOwned>(
     source: &Path,
 ) -> Result<T> {
     // A folder that holds the store, or a mount of it, would otherwise be copied into itself.
-    let mounts: Vec<MountView> = context.client.get("/v1/mounts")?;
-    let ours = mounts
-        .into_iter()
-        .map(|mount| mount.path)
-        .chain(context.client.store().path().canonicalize());
-    let folder = Folder::new(source, ours.collect())?;
+    let mut ours = Vec::new();
+    if let Ok(store) = context.client.store() {
+        let mounts: Vec<MountView> = context.client.get("/v1/mounts")?;
+        ours.extend(mounts.into_iter().map(|mount| mount.path).chain(store.path().canonicalize()));
+    }
+    let folder = Folder::new(source, ours)?;
     let progress = progress_bar(io::stderr().is_terminal().then(|| folder.estimate_bytes()));
     context.client.upload("PUT", url, |out| folder.pack(&mut progress.wrap_write(out)))
 }

@@ -4,16 +4,15 @@ use std::fs::File;
 use std::io;
 
 use clap::Args;
+use ramet_daemon::{Options, process};
+use ramet_protocol::status::{self, Stopped};
+use ramet_protocol::{Error, Failure, Result, units};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{PidfdFlags, pidfd_open};
 
 use super::Context;
-use crate::api::status::{self, Stopped};
 use crate::client::{READY_FLAG, job, spawn_daemon};
-use crate::daemon::{Daemon, Options, process};
-use crate::error::{Error, Failure, Result};
 use crate::output::{self, status_line};
-use crate::units;
 
 /// How long a daemon that has closed its store may take to end.
 const EXIT_WAIT: Timespec = Timespec { tv_sec: 30, tv_nsec: 0 };
@@ -31,9 +30,9 @@ pub struct Serve {
 
 impl Serve {
     pub fn run(self, context: &Context) -> Result<()> {
-        let store = context.client.store().clone();
+        let store = context.client.store()?.clone();
         if self.report_ready {
-            let close_stdout = |_: &Daemon| {
+            let close_stdout = |_: &dyn Fn() -> _| {
                 Ok(rustix::stdio::dup2_stdout(File::create("/dev/null")?)
                     .map_err(io::Error::from)?)
             };
@@ -46,9 +45,7 @@ impl Serve {
             spawn_daemon(&store, std::env::args_os().skip(1))?;
             return Status {}.run(context);
         }
-        process::run(store, self.options, |daemon| {
-            print_status(context, &status::Status::of(daemon)?)
-        })
+        process::run(store, self.options, |status| print_status(context, &status()?))
     }
 }
 
@@ -72,7 +69,8 @@ fn print_status(context: &Context, status: &status::Status) -> Result<()> {
         let volumes = units::count(status.volumes, "volume", "volumes");
         let free = units::size(status.free_bytes);
         status_line(out, "store", &format!("{} ({volumes}, {free} free)", status.store.display()))?;
-        status_line(out, "api", &status.socket.to_string_lossy())?;
+        status_line(out, "socket", &status.socket.to_string_lossy())?;
+        status_line(out, "api", &status.api.to_string())?;
         status_line(out, "nbd", &status.nbd.to_string_lossy())?;
         status_line(out, "vm", &status.machines.describe())?;
         if let Some(url) = &status.metrics {
@@ -106,7 +104,7 @@ pub struct Stop {}
 impl Stop {
     pub fn run(self, context: &Context) -> Result<()> {
         let client = context.client.without_start();
-        let process = match client.connect() {
+        let process = match client.socket() {
             Err(error) if error.code == "no_daemon" => {
                 let nothing = Stopped { pid: None, unpublished: Vec::new() };
                 return context.print(&nothing, |out| writeln!(out, "{error}"));

@@ -7,13 +7,12 @@ use std::path::{Path, PathBuf};
 
 use clap::{Args, Subcommand};
 use ramet_fs::disk::sparse;
+use ramet_protocol::address::Address;
+use ramet_protocol::address::escape;
+use ramet_protocol::disks::DiskView;
+use ramet_protocol::{Doing, Error, Result, units};
 
 use super::Context;
-use crate::address::Address;
-use crate::api::disks::DiskView;
-use crate::client::escape;
-use crate::error::{Doing, Error, Result};
-use crate::units;
 
 #[derive(Args)]
 pub struct Disk {

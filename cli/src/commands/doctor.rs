@@ -3,19 +3,16 @@
 use std::io;
 
 use clap::Args;
+use ramet_protocol::status::Status;
+use ramet_protocol::store_dir::{ELSEWHERE, StoreDir};
+use ramet_protocol::{Doing, Error, OTHER_VERSION_HINT, Result, units};
 use ramet_vmm::boot;
 use ramet_vmm::hypervisor::Hypervisors;
 use rustix::fs::{Access, access, statvfs};
 use serde::Serialize;
 
 use super::Context;
-use crate::api::OTHER_VERSION_HINT;
-use crate::api::machines::HypervisorView;
-use crate::api::status::Status;
-use crate::error::{Doing, Error, Result};
 use crate::output::printable;
-use crate::store_dir::{ELSEWHERE, StoreDir};
-use crate::units;
 
 /// With less than this free, writes are about to fail.
 const LOW_SPACE_BYTES: u64 = 128 << 20;
@@ -44,10 +41,10 @@ impl Doctor {
     pub fn run(self, context: &Context) -> Result<()> {
         let fuse = ramet_fs::fuse::check().map(|()| "this user can mount".to_owned());
         let mut checks = vec![
-            Check::new("store", check_store(context.client.store())),
+            Check::new("store", check_store(context.client.store()?)),
             Check::new("fuse", fuse.map_err(Error::from)),
         ];
-        checks.extend(check_machines(context.client.store()));
+        checks.extend(check_machines(context.client.store()?));
         match context.client.without_start().get::<Status>("/v1/status") {
             Ok(status) => checks.extend(check_daemon(status)),
             Err(error) if error.code == "no_daemon" => {
@@ -97,7 +94,8 @@ fn check_store(store: &StoreDir) -> Result<String> {
 
 /// All else works without machines, so what they lack is advice and fails nothing.
 fn check_machines(store: &StoreDir) -> Vec<Check> {
-    let hypervisor = HypervisorView::of(&Hypervisors::new(&store.path().join("machines")));
+    let hypervisor =
+        ramet_daemon::hypervisor_view(&Hypervisors::new(&store.path().join("machines")));
     let detail = hypervisor.describe();
     let kernel = boot::check_agent().and_then(|()| boot::Kernel::installed());
     let kernel = kernel.map(|path| format!("guests boot {}", path.display())).map_err(Error::from);
@@ -121,9 +119,15 @@ fn check_daemon(status: Status) -> Vec<Check> {
             .hint(OTHER_VERSION_HINT))
     };
     let mut checks = vec![Check::new("daemon", daemon)];
-    let detail = status.s3.to_string();
-    let hint = status.s3.problem.as_ref().and_then(|problem| problem.hint.clone());
-    checks.push(Check { name: "s3", ok: status.s3.problem.is_none(), detail, hint });
+    for (name, listener) in [("s3", status.s3), ("api", status.api)] {
+        let (ok, detail) = (listener.problem.is_none(), listener.to_string());
+        checks.push(Check {
+            name,
+            ok,
+            detail,
+            hint: listener.problem.and_then(|problem| problem.hint),
+        });
+    }
     for mount in status.mounts {
         let detail = super::mounts::describe(&mount);
         let hint = mount.problem.as_ref().and_then(|problem| problem.hint.clone());

@@ -7,14 +7,13 @@ use std::path::{Path, PathBuf};
 
 use clap::{Args, Subcommand};
 use ramet_egress::{Access, Pattern, Rule, Verdict};
+use ramet_protocol::address::Address;
+use ramet_protocol::address::escape;
+use ramet_protocol::egress::RulesRequest;
+use ramet_protocol::{Doing, Error, Result, units};
 
 use super::Context;
-use crate::address::Address;
-use crate::api::egress::RulesRequest;
-use crate::client::escape;
-use crate::error::{Doing, Error, Result};
 use crate::output::Table;
-use crate::units;
 
 const MAX_LIST_BYTES: u64 = 1 << 20;
 

@@ -4,13 +4,11 @@ use std::fmt::Display;
 use std::io::{self, Write};
 
 use clap::Args;
+use ramet_protocol::files::{FileKind, FileView};
+use ramet_protocol::{Error, Location, Result, units};
 
 use super::Context;
-use crate::api::files::{FileKind, FileView};
-use crate::error::{Error, Result};
 use crate::output::{Table, to_stdout};
-use crate::ref_path::Location;
-use crate::units;
 
 #[derive(Args)]
 pub struct Ls {
@@ -103,5 +101,5 @@ pub fn print_stream(
 /// The daemon can only end a stream early when it fails half-way.
 pub fn broke_off(context: &Context, what: impl Display, error: &io::Error) -> Error {
     Error::new("io", format!("cannot read all of {what}: {error}"))
-        .hint(format!("the cause is in {}", context.client.store().log().display()))
+        .hint(format!("the cause is in {}", context.client.log()))
 }

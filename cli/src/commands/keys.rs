@@ -2,14 +2,13 @@
 
 use std::time::Duration;
 
-use clap::{Args, Subcommand};
+use clap::{Args, Subcommand, ValueEnum};
+use ramet_protocol::address::escape;
+use ramet_protocol::keys::{Credentials, KeyRequest, KeyView, Link, Right, ShareRequest};
+use ramet_protocol::{Error, Result, units};
 
 use super::Context;
-use crate::api::keys::{Credentials, KeyRequest, KeyView, Link, ShareRequest};
-use crate::client::escape;
-use crate::error::Result;
-use crate::output::{Table, printable};
-use crate::units;
+use crate::output::{self, Table, printable};
 
 /// What a new key may do.
 #[derive(Args)]
@@ -17,8 +16,14 @@ struct Limits {
     /// Hold the key to all refs of a volume, to one ref, or to a path in one
     #[arg(long, value_name = "VOLUME[/REF[/PREFIX]]")]
     scope: Option<String>,
+    /// What the key may do [default: read, write and, unless its scope is within one ref, fork]
+    #[arg(long, value_name = "RIGHT,…", value_delimiter = ',')]
+    can: Option<Vec<Right>>,
+    /// A name for people, which `audit` and `log` show
+    #[arg(long, value_name = "TEXT")]
+    label: Option<String>,
     /// Let the key change nothing
-    #[arg(long)]
+    #[arg(long, conflicts_with = "can")]
     read_only: bool,
     /// Let the key also read machines' root disks, as the buckets VOLUME--REF--root
     #[arg(long)]
@@ -33,6 +38,8 @@ impl Limits {
         let expires_seconds = self.expires.map(|lifetime| lifetime.as_secs());
         KeyRequest {
             scope: self.scope,
+            can: self.can,
+            label: self.label.unwrap_or_default(),
             read_only: self.read_only,
             root_disk: self.root_disk,
             expires_seconds,
@@ -52,7 +59,7 @@ enum Action {
     Create(Limits),
     /// List the keys, without their secrets
     List,
-    /// End a key and every URL that it signed; the owner key is replaced by a new one
+    /// End a key, its open streams, and the keys and links that it made; the owner key is replaced by a new one
     Revoke {
         /// As `ramet key list` shows it
         #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
@@ -65,13 +72,25 @@ impl Key {
         match self.action {
             Action::Create(limits) => {
                 let made: Credentials = context.client.post("/v1/keys", &limits.request())?;
-                let [id, scope, access, _, expires] = describe(&made.key);
-                let rows = [("id", &id), ("secret", &made.secret), ("endpoint", &made.endpoint)];
-                let rows = rows.into_iter().chain([
-                    ("scope", &scope),
-                    ("access", &access),
-                    ("expires", &expires),
-                ]);
+                warn_of_forks(context, &made.key);
+                let [id, scope, can, _, expires, _, label] = describe(&made.key);
+                let [token, url] =
+                    [&made.token, &made.url].map(|text| text.clone().unwrap_or_default());
+                let names = [
+                    "id", "label", "scope", "can", "expires", "token", "api", "secret", "endpoint",
+                ];
+                let texts = [
+                    &id,
+                    &label,
+                    &scope,
+                    &can,
+                    &expires,
+                    &token,
+                    &url,
+                    &made.secret,
+                    &made.endpoint,
+                ];
+                let rows = names.into_iter().zip(texts).filter(|(_, text)| !text.is_empty());
                 context.print(&made, |out| {
                     rows.into_iter().try_for_each(|(label, text)| {
                         writeln!(out, "{label:<10}{}", printable(text))
@@ -80,7 +99,8 @@ impl Key {
             }
             Action::List => {
                 let keys: Vec<KeyView> = context.client.get("/v1/keys")?;
-                let mut table = Table::new(&["ID", "SCOPE", "ACCESS", "CREATED", "EXPIRES"]);
+                let mut table =
+                    Table::new(&["ID", "SCOPE", "CAN", "CREATED", "EXPIRES", "USED", "LABEL"]);
                 keys.iter().for_each(|key| table.row(describe(key)));
                 context.print(&keys, |out| write!(out, "{table}"))
             }
@@ -93,42 +113,84 @@ impl Key {
     }
 }
 
-fn describe(key: &KeyView) -> [String; 5] {
-    let access = match (key.owner, key.read_only) {
-        (true, _) => "owner",
-        (false, true) => "read-only",
-        (false, false) => "read-write",
-    };
+/// A right that looks harmless gives the use of secrets, so whoever grants it is told.
+fn warn_of_forks(context: &Context, key: &KeyView) {
+    if key.can.contains(&Right::Fork) && !context.json {
+        output::note(
+            "the key can run machines in its own forks, whose guests use the volume's egress rules and secrets",
+        );
+    }
+}
+
+fn describe(key: &KeyView) -> [String; 7] {
+    let rights = Vec::from_iter(key.can.iter().map(Right::to_string)).join(",");
+    let can = format!("{rights}{}", if key.s3_only { ", on S3 only" } else { "" });
     let disks = if key.root_disk { ", with root disks" } else { "" };
     let scope = format!("{}{disks}", key.scope.as_deref().unwrap_or("the whole store"));
-    let expires = key.expires.as_deref().map_or_else(|| "never".to_owned(), units::relative);
-    [key.id.clone(), scope, access.to_owned(), units::relative(&key.created), expires]
+    let when =
+        |time: &Option<String>| time.as_deref().map_or_else(|| "never".to_owned(), units::relative);
+    let label = if key.owner { "the owner key" } else { &key.label }.to_owned();
+    [
+        key.id.clone(),
+        scope,
+        can,
+        units::relative(&key.created),
+        when(&key.expires),
+        when(&key.last_used),
+        label,
+    ]
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Clients {
+    /// The AWS_ variables. With no other flag, of the owner key
+    S3,
+    /// RAMET_URL and RAMET_TOKEN. With no flag that limits it, of a new key with every right
+    Api,
 }
 
 #[derive(Args)]
 pub struct Env {
+    /// The clients to point here
+    #[arg(long = "for", value_name = "CLIENTS", default_value = "s3")]
+    clients: Clients,
     #[command(flatten)]
     limits: Limits,
 }
 
 impl Env {
     pub fn run(self, context: &Context) -> Result<()> {
-        let request = self.limits.request();
+        let mut request = self.limits.request();
+        if self.clients == Clients::Api && request.scope.is_none() && !request.read_only {
+            request.can.get_or_insert_with(|| Right::value_variants().into());
+        }
         let given: Credentials = match request == KeyRequest::default() {
             true => context.client.get("/v1/owner-key")?,
             false => context.client.post("/v1/keys", &request)?,
         };
-        let variables = [
-            ("ACCESS_KEY_ID", &given.key.id),
-            ("SECRET_ACCESS_KEY", &given.secret),
-            ("REGION", &given.region),
-            ("DEFAULT_REGION", &given.region),
-            ("ENDPOINT_URL", &given.endpoint),
-        ];
+        let variables = match (self.clients, given.url.as_ref().zip(given.token.as_ref())) {
+            (Clients::Api, Some((url, token))) => vec![("RAMET_URL", url), ("RAMET_TOKEN", token)],
+            (Clients::S3, _) if !given.endpoint.is_empty() => vec![
+                ("AWS_ACCESS_KEY_ID", &given.key.id),
+                ("AWS_SECRET_ACCESS_KEY", &given.secret),
+                ("AWS_REGION", &given.region),
+                ("AWS_DEFAULT_REGION", &given.region),
+                ("AWS_ENDPOINT_URL", &given.endpoint),
+            ],
+            (clients, _) => {
+                context.client.delete::<KeyView>(&format!("/v1/keys/{}", given.key.id))?;
+                let (code, name, flag) = match clients {
+                    Clients::S3 => ("s3_down", "S3", "--s3"),
+                    Clients::Api => ("api_down", "the API on TCP", "--listen"),
+                };
+                return Err(Error::new(code, format!("{name} is not being served"))
+                    .hint(format!("`ramet status` says why; after `ramet stop`, `ramet serve --detach {flag} 127.0.0.1:0` serves it")));
+            }
+        };
         context.print(&given, |out| {
             variables
                 .iter()
-                .try_for_each(|(name, value)| writeln!(out, "export AWS_{name}={}", quote(value)))
+                .try_for_each(|(name, value)| writeln!(out, "export {name}={}", quote(value)))
         })
     }
 }

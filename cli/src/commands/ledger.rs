@@ -2,15 +2,14 @@
 
 use clap::{Args, Subcommand};
 use ramet_egress::{Effect, Pattern};
+use ramet_protocol::address::Address;
+use ramet_protocol::address::escape;
+use ramet_protocol::ledger::{AckRequest, EffectView};
+use ramet_protocol::{Result, units};
 
 use super::Context;
 use super::egress::parse_host;
-use crate::address::Address;
-use crate::api::ledger::{AckRequest, EffectView};
-use crate::client::escape;
-use crate::error::Result;
 use crate::output::{self, Table};
-use crate::units;
 
 /// A warning names at most this many effects.
 const WARNED_OF: usize = 10;

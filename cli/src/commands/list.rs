@@ -4,16 +4,15 @@ use std::collections::{HashMap, HashSet};
 use std::io::{self, Write};
 
 use clap::Args;
+use ramet_protocol::address::Address;
+use ramet_protocol::address::escape;
+use ramet_protocol::refs::{Kind, RefView};
+use ramet_protocol::volumes::VolumeView;
+use ramet_protocol::{Error, Result, units};
 
 use super::Context;
-use crate::address::Address;
-use crate::api::refs::{Kind, RefView};
-use crate::api::volumes::VolumeView;
-use crate::client::escape;
-use crate::error::{Error, Result};
 use crate::graph::Graph;
 use crate::output::{Table, printable};
-use crate::units;
 
 #[derive(Args)]
 pub struct List {
@@ -157,8 +156,10 @@ fn draw(out: &mut dyn Write, refs: &[RefView]) -> io::Result<()> {
         let rows = graph.draw(view.name.as_str(), &parents, mark);
         let expiry =
             view.expires.as_ref().map(|time| format!(", expires {}", units::relative(time)));
+        let is_news = view.kind == Kind::Checkpoint || view.by != "owner";
+        let by = if is_news { format!(", by {}", view.by) } else { String::new() };
         let line = format!(
-            "{} {} ({note}{}{}) {}",
+            "{} {} ({note}{by}{}{}) {}",
             rows.node,
             view.name,
             expiry.unwrap_or_default(),

@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 
 use clap::{Args, CommandFactory};
+use ramet_protocol::{Doing, Result};
 
 use super::{Cli, Context};
-use crate::error::{Doing, Result};
 use crate::output::to_stdout;
 
 /// Every command with its arguments, which parsing builds only for the one that is used.
@@ -48,6 +48,6 @@ pub struct Openapi {}
 
 impl Openapi {
     pub fn run(self, _: &Context) -> Result<()> {
-        to_stdout(|out| writeln!(out, "{}", crate::api::document().to_pretty_json()?))
+        to_stdout(|out| writeln!(out, "{}", ramet_daemon::document().to_pretty_json()?))
     }
 }

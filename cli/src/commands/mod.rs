@@ -1,8 +1,10 @@
 //! The command line. Each family of commands has a file, where a command is its arguments and a `run` method.
 
+mod audit;
 mod changes;
 mod copy;
 mod create;
+mod credentials;
 mod daemon;
 mod disk;
 mod doctor;
@@ -13,6 +15,7 @@ mod ledger;
 mod list;
 mod manual;
 mod mounts;
+mod profile;
 mod refs;
 mod remote;
 mod run;
@@ -27,27 +30,19 @@ use std::io::{self, Write};
 use std::path::Path;
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{Parser, Subcommand};
+use ramet_protocol::{Error, Result};
 use serde::Serialize;
 
 use crate::client::Client;
-use crate::error::{Error, Result};
 use crate::output;
-use crate::store_dir::StoreDir;
 
 /// Durable workspaces that fork in milliseconds
 #[derive(Parser)]
 #[command(name = "ramet", version, max_term_width = 110, after_help = AFTER_HELP)]
 struct Cli {
-    /// The store's directory [default: ~/.local/share/ramet]
-    #[arg(
-        long,
-        global = true,
-        env = "RAMET_STORE",
-        hide_env_values = true,
-        value_name = "DIR",
-        display_order = 100
-    )]
+    /// The store's directory [default: the daemon at $RAMET_URL, or $RAMET_STORE, or ~/.local/share/ramet]
+    #[arg(long, global = true, value_name = "DIR", display_order = 100)]
     store: Option<OsString>,
     /// Print JSON, for programs
     #[arg(long, global = true, display_order = 101)]
@@ -113,10 +108,12 @@ commands! {
     Mount(mounts::Mount),
     /// Unmount a directory
     Unmount(mounts::Unmount),
-    /// Print the `export` lines that point S3 clients at this store
+    /// Print the `export` lines that point S3 clients, or `ramet` on another machine, at this store
     Env(keys::Env),
-    /// Make, list and revoke S3 access keys
+    /// Make, list and revoke keys, for S3 and the API
     Key(keys::Key),
+    /// Show who changed what, and who was refused
+    Audit(audit::Audit),
     /// Print a URL with which anyone can read one file for a while
     Share(keys::Share),
 
@@ -192,11 +189,8 @@ impl Context {
 pub fn main() -> ExitCode {
     let (json, outcome) = match Cli::try_parse() {
         Ok(Cli { store, json, command }) => {
-            let store = StoreDir::locate(store.as_deref().map(Path::new));
-            (
-                json,
-                store.and_then(|store| command.run(&Context { client: Client::new(store), json })),
-            )
+            let client = Client::choose(store.as_deref().map(Path::new));
+            (json, client.and_then(|client| command.run(&Context { client, json })))
         }
         Err(error) => {
             let json = std::env::args_os()
@@ -220,11 +214,6 @@ fn usage_error(error: &clap::Error, json: bool) -> Error {
         Some(ours) => ours.clone(),
         None if json && error.use_stderr() => {
             Error::misuse(error.to_string().trim_start_matches("error: ").trim_end())
-        }
-        // With RAMET_STORE set, clap does not take a bare `ramet` for a plea for help.
-        None if std::env::args_os().len() == 1 => {
-            let _ = Cli::command().print_help();
-            Error::silent(2)
         }
         None => error.exit(),
     }

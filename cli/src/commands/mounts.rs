@@ -4,13 +4,13 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
+use ramet_protocol::address::Address;
+use ramet_protocol::address::escape;
+use ramet_protocol::mounts::MountRequest;
+use ramet_protocol::mounts::MountView;
+use ramet_protocol::{Doing, Result};
 
 use super::Context;
-use crate::address::Address;
-use crate::api::mounts::MountRequest;
-use crate::client::escape;
-use crate::daemon::mounts::MountView;
-use crate::error::{Doing, Result};
 use crate::output::printable;
 
 #[derive(Args)]

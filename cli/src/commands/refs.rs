@@ -4,15 +4,14 @@ use std::io::{self, IsTerminal};
 use std::time::Duration;
 
 use clap::Args;
+use ramet_protocol::address::Address;
+use ramet_protocol::refs::{
+    BranchRequest, CheckpointRequest, Kind, RefView, RollbackRequest, RolledBack, TtlRequest,
+};
+use ramet_protocol::volumes::{DeleteRequest, Deleted};
+use ramet_protocol::{Error, Result, units};
 
 use super::{Context, ledger};
-use crate::address::Address;
-use crate::api::refs::{
-    BranchRequest, CheckpointRequest, RefView, RollbackRequest, RolledBack, TtlRequest,
-};
-use crate::api::volumes::{DeleteRequest, Deleted};
-use crate::error::{Error, Result};
-use crate::units;
 
 #[derive(Args)]
 pub struct Checkpoint {
@@ -124,6 +123,7 @@ impl Rollback {
 }
 
 #[derive(Args)]
+#[command(group = clap::ArgGroup::new("choice").multiple(true))]
 pub struct Delete {
     /// Refs to delete; a bare VOLUME is the whole volume
     #[arg(value_name = "VOLUME[/REF]", required = true)]
@@ -131,20 +131,46 @@ pub struct Delete {
     /// Delete whole volumes without asking
     #[arg(short, long)]
     yes: bool,
+    /// Delete the volume's refs whose name starts with this; main and automatic checkpoints stay
+    #[arg(long, value_name = "TEXT", group = "choice")]
+    prefix: Option<String>,
+    /// Delete the volume's refs that were made at least so long ago: 2h, 7d
+    #[arg(long, value_name = "DURATION", value_parser = units::parse_duration, group = "choice")]
+    older_than: Option<Duration>,
+    /// Choose only among branches
+    #[arg(long, requires = "choice")]
+    branches: bool,
+    /// Choose only among checkpoints
+    #[arg(long, requires = "choice", conflicts_with = "branches")]
+    checkpoints: bool,
+    /// Delete nothing, and say what would go
+    #[arg(short = 'n', long)]
+    dry_run: bool,
 }
 
 impl Delete {
     pub fn run(self, context: &Context) -> Result<()> {
-        for volume in
-            self.addresses.iter().filter(|address| address.reference.is_none() && !self.yes)
-        {
-            confirm(volume)?;
+        if !(self.yes || self.dry_run || self.prefix.is_some() || self.older_than.is_some()) {
+            self.addresses
+                .iter()
+                .filter(|address| address.reference.is_none())
+                .try_for_each(confirm)?;
         }
-        let request =
-            DeleteRequest { addresses: self.addresses.iter().map(Address::to_string).collect() };
+        let request = DeleteRequest {
+            addresses: self.addresses.iter().map(Address::to_string).collect(),
+            prefix: self.prefix,
+            older_than_seconds: self.older_than.map(|age| age.as_secs()),
+            kind: self
+                .branches
+                .then_some(Kind::Branch)
+                .or(self.checkpoints.then_some(Kind::Checkpoint)),
+            dry_run: self.dry_run,
+        };
         let done: Deleted = context.client.post("/v1/delete", &request)?;
-        context.print(&done, |out| {
-            done.deleted.iter().try_for_each(|address| writeln!(out, "deleted {address}"))
+        let verb = if self.dry_run { "would delete" } else { "deleted" };
+        context.print(&done, |out| match &done.deleted[..] {
+            [] => writeln!(out, "no ref fits"),
+            all => all.iter().try_for_each(|address| writeln!(out, "{verb} {address}")),
         })
     }
 }

@@ -5,16 +5,15 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
 use clap::{Args, Subcommand};
+use ramet_protocol::address::Address;
+use ramet_protocol::address::escape;
+use ramet_protocol::remote::RemoteSettings;
+use ramet_protocol::remote::{HostView, PublicationView, RemoteView, SyncRequest, TakenOver};
+use ramet_protocol::{Result, units};
 
 use super::Context;
-use crate::address::Address;
-use crate::api::remote::{HostView, PublicationView, RemoteView, SyncRequest, TakenOver};
-use crate::bucket::AccessFlags;
-use crate::client::escape;
-use crate::daemon::remote::RemoteSettings;
-use crate::error::Result;
+use super::credentials::AccessFlags;
 use crate::output::{self, Table, progress_bar, status_line};
-use crate::units;
 
 const PROGRESS_PERIOD: Duration = Duration::from_millis(200);
 /// A line of `status` names at most this many refs.

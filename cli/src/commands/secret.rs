@@ -4,13 +4,13 @@ use std::io::{self, IsTerminal, Read};
 
 use clap::{Args, Subcommand};
 use ramet_egress::{Pattern, Placement};
+use ramet_protocol::address::escape;
+use ramet_protocol::secrets::{SecretRequest, SecretView};
+use ramet_protocol::{Doing, Result};
 use rustix::termios::{LocalModes, OptionalActions, tcgetattr, tcsetattr};
 
 use super::Context;
 use super::egress::parse_host;
-use crate::api::secrets::{SecretRequest, SecretView};
-use crate::client::escape;
-use crate::error::{Doing, Result};
 use crate::output::Table;
 
 /// More than the longest value, which the daemon then refuses by name.

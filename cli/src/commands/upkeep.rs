@@ -3,15 +3,14 @@
 use std::io::{self, Write};
 
 use clap::Args;
-
-use super::Context;
-use crate::address::{Address, whole_volume};
-use crate::api::upkeep::{
+use ramet_protocol::address::{Address, whole_volume};
+use ramet_protocol::upkeep::{
     Durability, GcRequest, GcView, SettingsRequest, SettingsView, VerifyRequest, VerifyView,
 };
-use crate::error::{Doing, Error, Result};
+use ramet_protocol::{Doing, Error, Result, units};
+
+use super::Context;
 use crate::output::{self, printable};
-use crate::units;
 
 /// Reports each problem, and fails if there is one.
 fn report<'a>(

@@ -3,17 +3,16 @@
 use std::io::{self, Write};
 
 use clap::{Args, Subcommand};
-
-use super::Context;
-use crate::address::{Address, whole_volume};
-use crate::api::review::Status;
-use crate::api::upstream::{
+use ramet_protocol::address::{Address, whole_volume};
+use ramet_protocol::review::Status;
+use ramet_protocol::upstream::{
     ExchangeView, PullRequest, PullSide, PushRequest, SkippedView, UpstreamView,
 };
-use crate::bucket::AccessFlags;
-use crate::error::Result;
+use ramet_protocol::{Result, units};
+
+use super::Context;
+use super::credentials::AccessFlags;
 use crate::output::{self, printable};
-use crate::units;
 
 /// Names on standard error each thing that was left out. Under `--json` the answer does.
 pub fn warn_of(context: &Context, skipped: &[SkippedView]) {

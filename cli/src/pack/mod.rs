@@ -14,11 +14,11 @@ use std::time::SystemTime;
 
 use ramet_fs::Kind;
 use ramet_fs::archive::{Content, Member, Writer, local};
+use ramet_protocol::{Doing, Result};
 use rustix::fs::{lgetxattr, llistxattr};
 use rustix::io::Errno;
 
 use self::git::Addition;
-use crate::error::{Doing, Result};
 use crate::output::warn;
 
 const BLOCK: u64 = 512;

@@ -11,12 +11,12 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use ramet_store::saved::Saved;
 use ramet_store::{Ref, RefId, RefInfo, RefKind, Store, Volume};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{Pattern, Target, addresses};
-use crate::saved::Saved;
 use crate::{Result, forget_deleted};
 
 /// What a rule says of its hosts.

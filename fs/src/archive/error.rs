@@ -25,6 +25,8 @@ pub enum Error {
     Files(#[from] crate::Error),
 }
 
+ramet_store::coded!(Error);
+
 impl Error {
     /// A stable name for programs.
     pub fn code(&self) -> &'static str {

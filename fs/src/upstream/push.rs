@@ -8,8 +8,8 @@
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
+use ramet_store::parallel::{all, each};
 use ramet_store::{Data, ForeignObject, Volume};
 
 use super::kept::Copies;
@@ -90,40 +90,6 @@ fn steps(tree: &Tree, skipped: &mut Vec<(Vec<u8>, &'static str)>) -> Result<Vec<
 /// The path before each slash of a key.
 fn folders_above(key: &str) -> impl Iterator<Item = &str> {
     key.match_indices('/').map(|(end, _)| &key[..end])
-}
-
-/// Does `work` for each item, several at a time, and starts no more after a failure. Returns what
-/// was done, by index, and the first failure.
-fn each<T: Sync, R: Send>(
-    items: &[T],
-    work: impl Fn(&T) -> Result<R> + Sync,
-) -> (Vec<(usize, R)>, Result<()>) {
-    let (next, results) = (AtomicUsize::new(0), parking_lot::Mutex::new((Vec::new(), Ok(()))));
-    let worker = || {
-        while results.lock().1.is_ok() {
-            let index = next.fetch_add(1, Ordering::Relaxed);
-            match items.get(index).map(&work) {
-                None => break,
-                Some(Ok(result)) => results.lock().0.push((index, result)),
-                Some(Err(error)) => results.lock().1 = Err(error),
-            }
-        }
-    };
-    std::thread::scope(|scope| {
-        for _ in 1..PARALLEL_REQUESTS.min(items.len()) {
-            // With fewer threads it only takes longer.
-            let _ =
-                std::thread::Builder::new().name("ramet-push".into()).spawn_scoped(scope, worker);
-        }
-        worker();
-    });
-    results.into_inner()
-}
-
-fn all<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> Result<R> + Sync) -> Result<Vec<R>> {
-    let (mut results, outcome) = each(items, work);
-    results.sort_by_key(|(index, _)| *index);
-    outcome.map(|()| results.into_iter().map(|(_, result)| result).collect())
 }
 
 struct Pusher<'a> {
@@ -253,7 +219,7 @@ impl Pusher<'_> {
             }
         }
         for round in [early_removals, writes, removals] {
-            let (states, outcome) = each(&round, |step| self.write(step));
+            let (states, outcome) = each(&round, PARALLEL_REQUESTS, |step| self.write(step));
             for (step, state) in states.into_iter().map(|(index, state)| (round[index], state)) {
                 match state {
                     State::There(now) => {
@@ -312,7 +278,9 @@ impl Workspaces {
         let pusher = Pusher { workspaces: self, volume, bucket, tree };
 
         let (mut due, mut there) = (Vec::new(), Vec::new());
-        for (step, state) in steps.iter().zip(all(&steps, |step| pusher.check(step))?) {
+        for (step, state) in
+            steps.iter().zip(all(&steps, PARALLEL_REQUESTS, |step| pusher.check(step))?)
+        {
             match state {
                 State::Due => due.push(step),
                 State::There(now) => there.push((step, now)),
@@ -333,9 +301,11 @@ impl Workspaces {
             done.changes = due.iter().map(|step| pusher.report(step)).collect::<Result<_>>()?;
             return Ok(done);
         }
-        let is_gone = all(&kept, |object| match self.keep(volume, &*pusher.bucket, object) {
-            Err(error) if error.is_changed_upstream() => Ok(true),
-            copied => copied.map(|()| false),
+        let is_gone = all(&kept, PARALLEL_REQUESTS, |object| {
+            match self.keep(volume, &*pusher.bucket, object) {
+                Err(error) if error.is_changed_upstream() => Ok(true),
+                copied => copied.map(|()| false),
+            }
         })?;
         let gone = kept.iter().zip(is_gone).filter(|(_, is_gone)| *is_gone);
         done.conflicts.extend(gone.map(|(object, _)| (object.key.clone(), Clash::BothChanged)));

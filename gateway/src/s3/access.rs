@@ -1,6 +1,6 @@
 //! Who sent a request, and whether it asks for something that the gateway lacks.
 //!
-//! s3s shows this hook only a request's destination, so scopes are enforced by [`Caller`], where names are resolved.
+//! s3s shows this hook only a request's destination, so the daemon is asked about rights by [`Caller`], where names are resolved.
 
 use std::sync::Arc;
 
@@ -9,40 +9,43 @@ use http::{HeaderMap, Method, Uri};
 use ramet_fs::Workspaces;
 use s3s::access::{S3Access, S3AccessContext};
 use s3s::auth::{S3Auth, SecretKey};
-use s3s::{S3Result, s3_error};
+use s3s::{S3Error, S3Result, s3_error};
+use tokio::sync::SetOnce;
 
 use super::caller::{Caller, OWNER};
-use super::{checksum, guard};
-use crate::{Key, Keys};
+use super::{Holder, Keyring, checksum, guard};
 
 #[derive(Clone)]
 pub(super) struct Access {
     pub workspaces: Arc<Workspaces>,
-    pub keys: Arc<Keys>,
+    pub keyring: Arc<dyn Keyring>,
 }
 
-impl Access {
-    fn key(&self, id: &str) -> S3Result<Arc<Key>> {
-        self.keys
-            .get(id)
-            .ok_or_else(|| s3_error!(InvalidAccessKeyId, "The key is unknown, revoked or expired."))
-    }
+/// In a request's extensions: the holder of its key, once the signature has been verified.
+pub(super) type Admitted = Arc<SetOnce<Arc<dyn Holder>>>;
+
+fn unknown_key() -> S3Error {
+    s3_error!(InvalidAccessKeyId, "The key is unknown, revoked or expired.")
 }
 
 #[async_trait::async_trait]
 impl S3Auth for Access {
     async fn get_secret_key(&self, id: &str) -> S3Result<SecretKey> {
-        Ok(self.key(id)?.secret.as_str().into())
+        Ok(self.keyring.secret(id).ok_or_else(unknown_key)?.into())
     }
 }
 
 #[async_trait::async_trait]
 impl S3Access for Access {
     async fn check(&self, context: &mut S3AccessContext<'_>) -> S3Result<()> {
-        let key = self.key(&context.credentials().ok_or_else(guard::anonymous)?.access_key)?;
+        let id = &context.credentials().ok_or_else(guard::anonymous)?.access_key;
+        let holder = self.keyring.holder(id).ok_or_else(unknown_key)?;
+        if let Some(admitted) = context.extensions_mut().get::<Admitted>() {
+            let _ = admitted.set(holder.clone());
+        }
         let writes = !matches!(*context.method(), Method::GET | Method::HEAD);
-        if writes && key.grant.read_only {
-            return Err(s3_error!(AccessDenied, "The key is read-only."));
+        if writes {
+            holder.admit_change()?;
         }
         if writes && context.headers().contains_key(IF_UNMODIFIED_SINCE) {
             return Err(s3_error!(
@@ -52,7 +55,7 @@ impl S3Access for Access {
         }
         check_headers(context.headers())?;
         check_parameters(context.s3_op().name(), context.uri())?;
-        context.extensions_mut().insert(Caller { workspaces: self.workspaces.clone(), key });
+        context.extensions_mut().insert(Caller { workspaces: self.workspaces.clone(), holder });
         Ok(())
     }
 }

@@ -1,17 +1,14 @@
 //! Buckets, which are volumes and refs: listing, making and deleting them.
 
-use ramet_fs::NewBranches;
 use ramet_store::MAIN;
 use s3s::dto::{
     self, CreateBucketInput, CreateBucketOutput, DeleteBucketInput, DeleteBucketOutput,
 };
 use s3s::dto::{ListBucketsInput, ListBucketsOutput};
-use s3s::{S3ErrorCode, S3Request, S3Response, S3Result, s3_error};
+use s3s::{S3Request, S3Response, S3Result, s3_error};
 
 use super::caller::{Caller, bucket_name, owner, split_name};
-use super::config::AfterFork;
-use super::errors::OrS3;
-use super::{REGION, headers};
+use super::{REGION, Use, headers};
 
 /// Names the ref that a new bucket forks.
 const FROM_HEADER: &str = "x-ramet-from";
@@ -23,18 +20,10 @@ pub(super) fn list(
     let input = request.input;
     let (prefix, after) =
         (input.prefix.as_deref().unwrap_or_default(), input.continuation_token.unwrap_or_default());
-    let (store, grant) = (caller.workspaces.store(), &caller.key.grant);
-    let mut found = Vec::new();
-    for (id, volume) in store.volumes() {
-        // A volume that is deleted meanwhile, or cannot be opened, does not hide the others.
-        for info in store.volume_by_id(id).map(|volume| volume.refs()).unwrap_or_default() {
-            let name = bucket_name(&volume, &info.name);
-            let is_noise = info.is_automatic() && grant.covers_volume(id);
-            if grant.reaches(id, info.id) && !is_noise && name.starts_with(prefix) && name > after {
-                found.push((name, info.created));
-            }
-        }
-    }
+    let refs = caller.holder.refs().into_iter();
+    let mut found =
+        Vec::from_iter(refs.map(|(volume, info)| (bucket_name(&volume, &info.name), info.created)));
+    found.retain(|(name, _)| name.starts_with(prefix) && *name > after);
     found.sort();
     let limit =
         usize::try_from(input.max_buckets.unwrap_or(i32::MAX)).ok().filter(|limit| *limit > 0);
@@ -58,37 +47,25 @@ pub(super) fn list(
 pub(super) fn create(
     caller: &Caller,
     request: S3Request<CreateBucketInput>,
-    after_fork: &AfterFork,
 ) -> S3Result<S3Response<CreateBucketOutput>> {
     let name = &request.input.bucket;
     let (volume, reference) = split_name(name);
     let from =
         request.headers.get(FROM_HEADER).map(|from| String::from_utf8_lossy(from.as_bytes()));
-    let exists = caller.bucket(name).is_ok();
-    if reference == MAIN && from.is_some() {
-        return Err(s3_error!(
-            InvalidArgument,
-            "With {FROM_HEADER}, name the new bucket VOLUME--BRANCH."
-        ));
-    } else if exists && reference != MAIN {
-        // To succeed would tell the caller that it has a fresh fork.
-        return Err(s3_error!(BucketAlreadyOwnedByYou, "The bucket {name} exists."));
-    } else if !exists && !caller.covers_volume(volume) {
-        return Err(caller.denied());
-    } else if reference != MAIN {
-        let source = caller.workspaces.files(volume, from.as_deref().unwrap_or(MAIN)).or_s3()?;
-        let branches = NewBranches { names: vec![reference.to_owned()], ..NewBranches::default() };
-        caller.workspaces.branch(&source, &branches).or_s3()?;
-        after_fork(source.volume()).map_err(|why| s3_error!(InternalError, "{why}"))?;
-    } else if !exists {
-        // As in us-east-1, making a bucket that one already has is no error.
-        match caller.workspaces.create_volume(volume).or_s3() {
-            Err(error) if *error.code() != S3ErrorCode::BucketAlreadyOwnedByYou => {
-                return Err(error);
-            }
-            _ => {}
+    let made = match from {
+        Some(_) if reference == MAIN => {
+            return Err(s3_error!(
+                InvalidArgument,
+                "With {FROM_HEADER}, name the new bucket VOLUME--BRANCH."
+            ));
         }
-    }
+        // As in us-east-1, making a bucket that one already has is no error. But a fork must be fresh.
+        None if reference == MAIN => caller.holder.create_volume(volume).or_else(|refusal| {
+            caller.holder.open(volume, MAIN, Use::Write).map(drop).map_err(|_| refusal)
+        }),
+        from => caller.holder.fork(volume, from.as_deref().unwrap_or(MAIN), reference),
+    };
+    made?;
     Ok(S3Response::new(CreateBucketOutput { location: Some(format!("/{name}")) }))
 }
 
@@ -96,17 +73,8 @@ pub(super) fn delete(
     caller: &Caller,
     request: S3Request<DeleteBucketInput>,
 ) -> S3Result<S3Response<DeleteBucketOutput>> {
-    let name = &request.input.bucket;
-    let bucket = caller.writable(name)?;
-    let (volume, reference) = split_name(name);
-    let is_allowed = if reference == MAIN {
-        caller.key.grant.scope.is_none()
-    } else {
-        caller.covers_volume(volume)
-    };
-    if !is_allowed {
-        return Err(caller.denied());
-    }
-    bucket.destroy(&caller.workspaces).or_s3()?;
+    caller.bucket(&request.input.bucket, Use::Find)?;
+    let (volume, reference) = split_name(&request.input.bucket);
+    caller.holder.delete_if_empty(volume, reference)?;
     Ok(S3Response::new(DeleteBucketOutput::default()))
 }

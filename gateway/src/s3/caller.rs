@@ -1,4 +1,4 @@
-//! The holder of a key, and the only way from a bucket's name to its files: each door checks the key's scope.
+//! The holder of a key, and the only way from a bucket's name to its files.
 
 use std::sync::Arc;
 
@@ -6,11 +6,10 @@ use ramet_fs::Workspaces;
 use ramet_fs::bucket::{Bucket, Object, Page, Query, RootBucket, Uploads, is_within};
 use ramet_store::MAIN;
 use s3s::dto::Owner;
-use s3s::{S3Error, S3Request, S3Result, s3_error};
+use s3s::{S3Request, S3Result, s3_error};
 
 use super::errors::OrS3;
-use super::guard;
-use crate::Key;
+use super::{Holder, Use, guard};
 
 /// The one account, which owns everything.
 pub(super) const OWNER: &str = "ramet";
@@ -41,7 +40,7 @@ fn root_disk_of(bucket: &str) -> Option<&str> {
 #[derive(Clone)]
 pub(super) struct Caller {
     pub workspaces: Arc<Workspaces>,
-    pub key: Arc<Key>,
+    pub holder: Arc<dyn Holder>,
 }
 
 impl Caller {
@@ -49,8 +48,8 @@ impl Caller {
         request.extensions.get().cloned().ok_or_else(guard::anonymous)
     }
 
-    /// A bucket that the key reaches, if only in part.
-    pub fn bucket(&self, name: &str) -> S3Result<Bucket> {
+    /// A bucket that the key may use so, if only in part.
+    pub fn bucket(&self, name: &str, purpose: Use) -> S3Result<Bucket> {
         if root_disk_of(name).is_some() {
             return Err(s3_error!(
                 AccessDenied,
@@ -58,14 +57,7 @@ impl Caller {
             ));
         }
         let (volume, reference) = split_name(name);
-        match self.workspaces.files(volume, reference) {
-            Ok(files) if self.key.grant.reaches(files.volume().id(), files.reference().id()) => {
-                Ok(Bucket::new(files))
-            }
-            Err(error) if self.covers_volume(volume) => Err(error).or_s3(),
-            // Outside its scope, a key does not learn what exists.
-            _ => Err(self.denied()),
-        }
+        Ok(Bucket::new(self.holder.open(volume, reference, purpose)?))
     }
 
     /// The object under `key`.
@@ -73,7 +65,7 @@ impl Caller {
         self.check_key(key)?;
         match self.root_disk(bucket)? {
             Some(disk) => disk.open(key).or_s3(),
-            None => self.bucket(bucket)?.open(key).or_s3(),
+            None => self.bucket(bucket, Use::Read)?.open(key).or_s3(),
         }
     }
 
@@ -81,24 +73,23 @@ impl Caller {
     pub fn list(&self, bucket: &str, query: &Query) -> S3Result<Page> {
         match self.root_disk(bucket)? {
             Some(disk) => disk.list(query).or_s3(),
-            None => {
-                ramet_fs::bucket::list(&self.bucket(bucket)?.files().tree().or_s3()?, query).or_s3()
-            }
+            None => ramet_fs::bucket::list(
+                &self.bucket(bucket, Use::Read)?.files().tree().or_s3()?,
+                query,
+            )
+            .or_s3(),
         }
     }
 
     /// Fails unless the bucket exists and the key reaches it.
     pub fn check_bucket(&self, name: &str) -> S3Result<()> {
-        self.root_disk(name)?.map_or_else(|| self.bucket(name).map(drop), |_| Ok(()))
+        self.root_disk(name)?.map_or_else(|| self.bucket(name, Use::Find).map(drop), |_| Ok(()))
     }
 
     /// The root disk that a bucket shows, if its name says so.
     fn root_disk(&self, name: &str) -> S3Result<Option<RootBucket>> {
         let Some(bucket) = root_disk_of(name) else { return Ok(None) };
-        if !(self.key.owner || self.key.grant.root_disk) {
-            return Err(s3_error!(AccessDenied, "A root disk needs a key made with --root-disk."));
-        }
-        let disk = RootBucket::of(&self.bucket(bucket)?.files().tree().or_s3()?);
+        let disk = RootBucket::of(&self.bucket(bucket, Use::RootDisk)?.files().tree().or_s3()?);
         disk.map(Some).map_err(|error| s3_error!(NoSuchBucket, "{error}"))
     }
 
@@ -110,7 +101,7 @@ impl Caller {
 
     /// A bucket that takes writes. The keys are still to be checked.
     pub fn writable(&self, name: &str) -> S3Result<Bucket> {
-        let bucket = self.bucket(name)?;
+        let bucket = self.bucket(name, Use::Write)?;
         if !bucket.files().is_writable() {
             return Err(s3_error!(
                 AccessDenied,
@@ -126,22 +117,10 @@ impl Caller {
     }
 
     pub fn check_key(&self, key: &str) -> S3Result<()> {
-        if is_within(key, self.key.grant.path()) { Ok(()) } else { Err(self.denied()) }
-    }
-
-    /// Whether the key covers all of the volume with this name, or would if there were one.
-    pub fn covers_volume(&self, name: &str) -> bool {
-        let grant = &self.key.grant;
-        grant.scope.is_none()
-            || self
-                .workspaces
-                .store()
-                .volume(name)
-                .is_ok_and(|volume| grant.covers_volume(volume.id()))
-    }
-
-    pub fn denied(&self) -> S3Error {
-        let scope = self.key.grant.scope.as_ref().map_or("the store", |scope| &scope.label);
-        s3_error!(AccessDenied, "The key is held to {scope}.")
+        if is_within(key, self.holder.path()) {
+            Ok(())
+        } else {
+            Err(self.holder.refuse_path().into())
+        }
     }
 }

@@ -4,6 +4,8 @@ use http::StatusCode;
 use ramet_fs::bucket;
 use s3s::{S3Error, S3ErrorCode as Code, S3Result};
 
+use super::Refusal;
+
 /// Translates a failure of the layers below.
 pub(super) trait OrS3<T> {
     fn or_s3(self) -> S3Result<T>;
@@ -48,31 +50,34 @@ fn translate(error: &bucket::Error) -> S3Error {
 }
 
 fn translate_files(error: &ramet_fs::Error) -> S3Error {
-    use ramet_fs::Error::*;
-    use ramet_store::Error as Store;
     let message = error.hint().map_or_else(|| error.to_string(), |hint| format!("{error}; {hint}"));
-    let code = match error {
-        Store(Store::NoVolume(_) | Store::NoRef { .. } | Store::Gone) => Code::NoSuchBucket,
-        Store(Store::BadName { .. }) => Code::InvalidBucketName,
-        Store(Store::NameInUse(_)) => Code::BucketAlreadyOwnedByYou,
-        Store(Store::ReadOnly(_) | Store::Followed { .. }) | NotPermitted => Code::AccessDenied,
-        Store(Store::NoSpace) => {
-            return custom("InsufficientStorage", StatusCode::INSUFFICIENT_STORAGE, message);
-        }
-        Store(Store::Quota { .. }) => {
-            return custom("QuotaExceeded", StatusCode::FORBIDDEN, message);
-        }
-        Store(Store::Limit { .. }) | Invalid(_) => Code::InvalidRequest,
-        TooLarge => Code::EntityTooLarge,
-        Store(Store::OutOfDescriptors) => Code::SlowDown,
-        // A rollback takes away what a request in flight had staged.
-        Store(Store::Refused { .. }) | Busy(_) | Stale | NotFound => Code::OperationAborted,
-        _ => {
-            tracing::error!(%error, "an S3 request failed");
-            Code::InternalError
-        }
-    };
-    S3Error::with_message(code, message)
+    Refusal { code: error.code().into(), message }.into()
+}
+
+impl From<Refusal> for S3Error {
+    fn from(Refusal { code, message }: Refusal) -> Self {
+        let code = match &*code {
+            "no_volume" | "no_ref" | "gone" => Code::NoSuchBucket,
+            "bad_name" => Code::InvalidBucketName,
+            "name_in_use" => Code::BucketAlreadyOwnedByYou,
+            "not_empty" => Code::BucketNotEmpty,
+            "forbidden" | "read_only" | "not_permitted" => Code::AccessDenied,
+            "no_space" => {
+                return custom("InsufficientStorage", StatusCode::INSUFFICIENT_STORAGE, message);
+            }
+            "quota" => return custom("QuotaExceeded", StatusCode::FORBIDDEN, message),
+            "limit" | "invalid" => Code::InvalidRequest,
+            "too_large" => Code::EntityTooLarge,
+            "overloaded" => Code::SlowDown,
+            // A rollback takes away what a request in flight had staged.
+            "refused" | "busy" | "stale" | "not_found" => Code::OperationAborted,
+            _ => {
+                tracing::error!(message, "an S3 request failed");
+                Code::InternalError
+            }
+        };
+        Self::with_message(code, message)
+    }
 }
 
 /// Runs work that touches the store where it cannot hold up other connections.

@@ -13,27 +13,31 @@ use s3s::config::{S3Config, StaticConfigProvider};
 use s3s::service::{S3Service, S3ServiceBuilder};
 use s3s::{Body, S3Error, s3_error};
 
-use super::access::Access;
+use super::access::{Access, Admitted};
 use super::config::{Config, Domain};
 use super::intake::{Intake, MAX_DOCUMENT_BYTES};
 use super::operations::Operations;
-use super::{guard, xml};
-use crate::door::Answer;
-use crate::keys::random;
-use crate::{Keys, Result};
+use super::{Keyring, guard, xml};
+use crate::Result;
+use crate::door::{Answer, Cut, cut_short};
 
 pub(super) struct Front {
     service: S3Service,
+    keyring: Arc<dyn Keyring>,
     patience: Duration,
     next_request: AtomicU64,
 }
 
 impl Front {
-    pub fn new(workspaces: Arc<Workspaces>, keys: Arc<Keys>, config: &Config) -> Result<Self> {
+    pub fn new(
+        workspaces: Arc<Workspaces>,
+        keyring: Arc<dyn Keyring>,
+        config: &Config,
+    ) -> Result<Self> {
         let mut limits = S3Config::default();
         limits.xml_max_body_size = MAX_DOCUMENT_BYTES;
-        let access = Access { workspaces, keys };
-        let mut builder = S3ServiceBuilder::new(Operations(config.after_fork.clone()));
+        let access = Access { workspaces, keyring: keyring.clone() };
+        let mut builder = S3ServiceBuilder::new(Operations);
         builder.set_config(Arc::new(StaticConfigProvider::new(Arc::new(limits))));
         // Without `set_auth`, s3s would never call the access hook.
         builder.set_auth(access.clone());
@@ -41,21 +45,28 @@ impl Front {
         if let Some(domain) = &config.domain {
             builder.set_host(Domain::new(domain)?);
         }
-        let next_request = AtomicU64::new(u64::from_le_bytes(random()?));
-        Ok(Self { service: builder.build(), patience: config.patience, next_request })
+        let next_request = AtomicU64::new(fastrand::u64(..));
+        Ok(Self { service: builder.build(), keyring, patience: config.patience, next_request })
     }
 }
 
 impl Answer for Front {
-    type Body = Body;
+    type Body = Cut<Body>;
 
-    async fn answer(&self, request: Request<Incoming>) -> Response<Body> {
+    async fn answer(&self, request: Request<Incoming>) -> Response<Cut<Body>> {
         let id = format!("{:016X}", self.next_request.fetch_add(1, Ordering::Relaxed));
         let (mut head, body) = request.into_parts();
         let (method, uri) = (head.method.clone(), head.uri.clone());
         let known = [Method::GET, Method::HEAD, Method::PUT, Method::POST, Method::DELETE];
         let operation = if known.contains(&method) { method.as_str() } else { "other" };
         let _timer = Latency::of("s3", operation).start();
+        let admitted = Admitted::default();
+        head.extensions.insert(admitted.clone());
+        let ended = || {
+            let admitted = admitted.clone();
+            async move { admitted.wait().await.ended().await }
+        };
+        let body = cut_short(body, ended());
         let intake = Intake::new(&body);
         let mut response =
             match guard::check(&mut head).and_then(|()| intake.watch(&head, body, self.patience)) {
@@ -78,10 +89,13 @@ impl Answer for Front {
         if response.status().is_server_error() && response.status() != StatusCode::NOT_IMPLEMENTED {
             S3_FAILURES.add(1);
         }
+        if response.status() == StatusCode::FORBIDDEN && !admitted.initialized() {
+            self.keyring.turn_away(operation);
+        }
         finish(&mut response, &id);
         // The query is left out: it may be a presigned URL.
         tracing::debug!(id, %method, path = uri.path(), status = response.status().as_u16(), "S3 request");
-        response
+        response.map(|body| cut_short(body, ended()))
     }
 }
 

@@ -17,6 +17,7 @@ use super::checksum::Verifier;
 use super::chunked::Chunks;
 use super::guard;
 use super::headers::text;
+use crate::door::Cut;
 
 /// Room for 10,000 parts with checksums, or 1,000 keys to delete.
 pub(super) const MAX_DOCUMENT_BYTES: usize = 4 << 20;
@@ -33,7 +34,7 @@ struct Outcome {
 }
 
 impl Intake {
-    pub fn new(body: &Incoming) -> Self {
+    pub fn new(body: &Cut<Incoming>) -> Self {
         Self(Arc::new(Outcome {
             finished: AtomicBool::new(body.is_end_stream()),
             fault: Mutex::new(None),
@@ -51,7 +52,7 @@ impl Intake {
     }
 
     /// The body to hand to s3s.
-    pub fn watch(&self, head: &Parts, body: Incoming, patience: Duration) -> S3Result<Body> {
+    pub fn watch(&self, head: &Parts, body: Cut<Incoming>, patience: Duration) -> S3Result<Body> {
         let payload = text(&head.headers, "x-amz-content-sha256").unwrap_or_default();
         let chunks =
             payload.starts_with("STREAMING-").then(|| Chunks::new(!payload.contains("UNSIGNED")));
@@ -100,7 +101,7 @@ impl Intake {
 }
 
 struct Reader {
-    body: Incoming,
+    body: Cut<Incoming>,
     chunks: Option<Chunks>,
     /// With its length so far.
     document: Option<(Verifier, usize)>,

@@ -64,7 +64,7 @@ impl Listing {
         after: &str,
         with_owner: bool,
     ) -> S3Result<Listed> {
-        let (prefix, delimiter, within) = (&self.prefix, &self.delimiter, caller.key.grant.path());
+        let (prefix, delimiter, within) = (&self.prefix, &self.delimiter, caller.holder.path());
         let page =
             caller.list(bucket, &Query { prefix, delimiter, after, limit: self.limit, within })?;
         let next = page.items.last().filter(|_| page.truncated).map(|item| item.key.clone());
@@ -204,7 +204,7 @@ pub(super) fn uploads(
     let input = request.input;
     let listing =
         Listing::new(input.prefix, input.delimiter, input.max_uploads, input.encoding_type)?;
-    let all = Uploads::of(&caller.workspaces, &caller.bucket(&input.bucket)?)
+    let all = Uploads::of(&caller.workspaces, &caller.bucket(&input.bucket, super::Use::Read)?)
         .and_then(|uploads| uploads.all())
         .or_s3()?;
     let (key_marker, id_marker) =
@@ -220,7 +220,7 @@ pub(super) fn uploads(
         if !is_after
             || last == Some(item)
             || !key.starts_with(&listing.prefix)
-            || !is_within(key, caller.key.grant.path())
+            || !is_within(key, caller.holder.path())
         {
             continue;
         }

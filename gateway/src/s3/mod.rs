@@ -23,14 +23,16 @@ mod operations;
 mod presign;
 mod read;
 mod server;
+mod service;
 mod transfer;
 mod write;
 mod xml;
 
 pub use caller::bucket_name;
-pub use config::{AfterFork, Config, Tls};
+pub use config::Config;
 pub use presign::{MAX_URL_LIFETIME, presign};
 pub use server::Server;
+pub use service::{Holder, Keyring, Refusal, Use};
 
 /// The region that the gateway reports. It accepts signatures for any.
 pub const REGION: &str = "us-east-1";

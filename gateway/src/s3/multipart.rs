@@ -11,7 +11,7 @@ use s3s::dto::{
 use s3s::dto::{
     CreateMultipartUploadOutput, ListPartsInput, ListPartsOutput, UploadPartInput, UploadPartOutput,
 };
-use s3s::{S3Error, S3Request, S3Response, S3Result, s3_error};
+use s3s::{S3Request, S3Response, S3Result, s3_error};
 
 use super::caller::{Caller, owner};
 use super::checksum::{self, Verifier, field, with_checksum};
@@ -19,7 +19,6 @@ use super::errors::{OrS3, blocking};
 use super::transfer::Inbound;
 use super::write::receipt;
 use super::{conditions, headers};
-use crate::keys::random;
 
 pub(super) fn part_number(number: i32) -> S3Result<u16> {
     let number = u16::try_from(number).ok().filter(|number| (1..=MAX_PARTS).contains(number));
@@ -40,8 +39,12 @@ pub(super) fn begin(
         checksum: checksum.transpose()?,
     };
     // The time comes first, so that the uploads of one key are listed in the order in which they began.
-    let (now, nonce) =
-        (caller.workspaces.store().now(), random::<12>().map_err(S3Error::internal_error)?);
+    let (now, nonce) = (
+        caller.workspaces.store().now(),
+        ring::rand::generate::<[u8; 12]>(&ring::rand::SystemRandom::new())
+            .map_err(|_| s3_error!(InternalError))?
+            .expose(),
+    );
     let id = format!("{:010x}{:08x}{}", now.seconds, now.nanos, hex::encode(nonce));
     let output = CreateMultipartUploadOutput {
         bucket: Some(bucket),

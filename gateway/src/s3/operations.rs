@@ -4,11 +4,10 @@ use s3s::dto::*;
 use s3s::{S3, S3Request, S3Response, S3Result};
 
 use super::caller::{Caller, OWNER, owner};
-use super::config::AfterFork;
 use super::errors::blocking;
 use super::{REGION, buckets, copy, listing, multipart, read, write};
 
-pub(super) struct Operations(pub AfterFork);
+pub(super) struct Operations;
 
 /// Implements each `operation(Input) -> Output = function` by calling the function where it may block.
 macro_rules! operations {
@@ -21,11 +20,6 @@ macro_rules! operations {
 
             async fn upload_part(&self, request: S3Request<UploadPartInput>) -> S3Result<S3Response<UploadPartOutput>> {
                 multipart::put_part(request).await
-            }
-
-            async fn create_bucket(&self, request: S3Request<CreateBucketInput>) -> S3Result<S3Response<CreateBucketOutput>> {
-                let (caller, after_fork) = (Caller::of(&request)?, self.0.clone());
-                blocking(move || buckets::create(&caller, request, &after_fork)).await
             }
 
             $(async fn $name(&self, request: S3Request<$input>) -> S3Result<S3Response<$output>> {
@@ -57,6 +51,7 @@ operations! {
     list_multipart_uploads(ListMultipartUploadsInput) -> ListMultipartUploadsOutput = listing::uploads;
 
     list_buckets(ListBucketsInput) -> ListBucketsOutput = buckets::list;
+    create_bucket(CreateBucketInput) -> CreateBucketOutput = buckets::create;
     delete_bucket(DeleteBucketInput) -> DeleteBucketOutput = buckets::delete;
     head_bucket(HeadBucketInput) -> HeadBucketOutput = |caller, request| {
         let output = HeadBucketOutput { bucket_region: Some(REGION.into()), ..Default::default() };

@@ -6,7 +6,6 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use ring::{digest, hmac};
 
 use super::REGION;
-use crate::Key;
 
 /// The longest that a presigned URL may live, as on AWS.
 pub const MAX_URL_LIFETIME: Duration = Duration::from_secs(7 * 24 * 3600);
@@ -22,7 +21,7 @@ pub(super) fn encode_path(path: &str) -> String {
 /// A URL at `endpoint` with which anyone can GET one object for `lifetime`.
 pub fn presign(
     endpoint: &str,
-    key: &Key,
+    (key_id, secret): (&str, &str),
     bucket: &str,
     object: &str,
     lifetime: Duration,
@@ -32,7 +31,7 @@ pub fn presign(
     let path = encode_path(&format!("/{bucket}/{object}"));
     let query = format!(
         "X-Amz-Algorithm=AWS4-HMAC-SHA256&X-Amz-Credential={}%2F{}&X-Amz-Date={now}&X-Amz-Expires={}&X-Amz-SignedHeaders=host",
-        key.id,
+        key_id,
         scope.join("%2F"),
         lifetime.as_secs()
     );
@@ -43,7 +42,7 @@ pub fn presign(
     let sign = |secret: Vec<u8>, text: &str| {
         hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, &secret), text.as_bytes()).as_ref().to_vec()
     };
-    let signing_key = scope.into_iter().fold(format!("AWS4{}", key.secret).into_bytes(), sign);
+    let signing_key = scope.into_iter().fold(format!("AWS4{secret}").into_bytes(), sign);
     format!(
         "{endpoint}{path}?{query}&X-Amz-Signature={}",
         hex::encode(sign(signing_key, &statement))

@@ -3,7 +3,6 @@
 mod clock;
 mod disk;
 mod local;
-mod private;
 
 use std::sync::Arc;
 
@@ -11,7 +10,6 @@ pub use clock::{Clock, SystemClock, Timestamp};
 pub use disk::{Disk, DiskFile, Space};
 pub(crate) use disk::{TEMPORARY_SUFFIX, publish};
 pub use local::LocalDisk;
-pub use private::save_private;
 
 /// A source of ids that must not collide.
 pub trait Random: Send + Sync {

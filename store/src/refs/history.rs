@@ -250,10 +250,19 @@ impl Plan<'_> {
                 limit: MAX_REQUEST_BYTES as u64,
             });
         }
+        if request.contains(super::info::BEFORE_MAKER) {
+            return Err(Error::refused(
+                "the request id holds a control character",
+                "use plain text",
+            ));
+        }
         if request.is_empty() {
             return Ok(Vec::new());
         }
-        let made: Vec<RefInfo> = self.table.made_by(request).cloned().collect();
+        // Each caller has ids of its own.
+        let maker = super::maker::current();
+        let made: Vec<RefInfo> =
+            self.table.made_by(request).filter(|info| info.maker == maker).cloned().collect();
         if made.iter().all(|info| info.origin == Some(origin) && is_asked(info)) {
             return Ok(made);
         }

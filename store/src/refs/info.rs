@@ -49,6 +49,9 @@ pub enum RefKind {
 /// Set in the byte of a ref's kind when a host follows it.
 const FOLLOWED: u8 = 0x80;
 
+/// Parts a ref's request from its maker, where both are stored. No user's request may hold it.
+pub(super) const BEFORE_MAKER: &str = "\u{1}";
+
 /// A ref's description.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct RefInfo {
@@ -74,13 +77,15 @@ pub struct RefInfo {
     pub expires: Option<Timestamp>,
     /// The id of the request that made it, by which a retry is recognised; or empty.
     pub request: String,
+    /// Whose operation made it: see [`crate::made_by`]. Empty for the store's owner.
+    pub maker: String,
     /// The other host that it belongs to. It is then read-only here, and follows that host.
     pub host: Option<HostId>,
 }
 
 impl RefInfo {
     pub(crate) fn new(id: RefId, name: String, kind: RefKind, created: Timestamp) -> Self {
-        let (message, request, parents) = Default::default();
+        let (message, request, maker, parents) = Default::default();
         Self {
             id,
             name,
@@ -93,6 +98,7 @@ impl RefInfo {
             origin: None,
             expires: None,
             request,
+            maker,
             host: None,
         }
     }
@@ -121,12 +127,15 @@ impl RefInfo {
         for id in [self.base, self.mark, self.origin] {
             out.option(id, |out, id| out.varint(id.0));
         }
-        out.option(self.expires, Writer::time).bytes(self.request.as_bytes());
+        // One string holds both, so that a host of format 1 that shares the bucket reads it and passes it on.
+        let parting = if self.maker.is_empty() { "" } else { BEFORE_MAKER };
+        let request = [&self.request, parting, &self.maker].concat();
+        out.option(self.expires, Writer::time).bytes(request.as_bytes());
     }
 
     pub(crate) fn decode(input: &mut Reader) -> Result<Self> {
         let (id, name, kind) = (decode_id(input)?, input.string()?, input.u8()?);
-        Ok(Self {
+        let mut info = Self {
             id,
             name,
             host: (kind & FOLLOWED != 0).then(|| input.u64().map(HostId)).transpose()?,
@@ -144,7 +153,12 @@ impl RefInfo {
             origin: input.option(decode_id)?,
             expires: input.option(Reader::time)?,
             request: input.string()?,
-        })
+            maker: String::new(),
+        };
+        if let Some((request, maker)) = info.request.split_once(BEFORE_MAKER) {
+            (info.request, info.maker) = (request.into(), maker.into());
+        }
+        Ok(info)
     }
 }
 

@@ -42,7 +42,7 @@ impl Plan<'_> {
     pub fn describe(&mut self, kind: RefKind, name: impl FnOnce(RefId) -> String) -> RefInfo {
         let id = RefId(self.next_ref);
         self.next_ref += 1;
-        RefInfo::new(id, name(id), kind, self.now)
+        RefInfo { maker: super::maker::current(), ..RefInfo::new(id, name(id), kind, self.now) }
     }
 
     /// The description of a new ref that a user names.

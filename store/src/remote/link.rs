@@ -3,7 +3,6 @@
 use std::io;
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
 
 use parking_lot::{Mutex, RwLock};
@@ -17,7 +16,7 @@ use super::{HostId, Remote};
 use crate::codec::{Reader, Writer, seal, unseal};
 use crate::host::{Host, publish};
 use crate::store::Shared;
-use crate::waiting::{self, Patience};
+use crate::waiting;
 use crate::{Error, Ref, RefId, RefInfo, Result, Snapshot, Store, Volume};
 
 const HOST_FILE: &str = "host";
@@ -200,30 +199,6 @@ impl Link {
         job: impl Fn(&T) -> Result<R> + Sync,
     ) -> Result<Vec<R>> {
         let parallel = self.options().parallel;
-        if parallel < 2 || items.len() < 2 {
-            return items.iter().map(job).collect();
-        }
-        let (next, has_failed) = (AtomicUsize::new(0), AtomicBool::new(false));
-        let results = Mutex::new(Vec::new());
-        let work = || {
-            while !has_failed.load(Ordering::Relaxed) {
-                let index = next.fetch_add(1, Ordering::Relaxed);
-                let Some(item) = items.get(index) else { return };
-                let result = job(item);
-                has_failed.fetch_or(result.is_err(), Ordering::Relaxed);
-                results.lock().push((index, result));
-            }
-        };
-        std::thread::scope(|scope| {
-            for _ in 1..items.len().min(parallel * width) {
-                let patience = Patience::current();
-                // With fewer threads it only takes longer.
-                let _ = std::thread::Builder::new().spawn_scoped(scope, || patience.during(work));
-            }
-            work();
-        });
-        let mut results = results.into_inner();
-        results.sort_by_key(|(index, _)| *index);
-        results.into_iter().map(|(_, result)| result).collect()
+        crate::parallel::all(items, if parallel < 2 { 1 } else { parallel * width }, job)
     }
 }

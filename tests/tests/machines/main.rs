@@ -15,6 +15,7 @@ mod hostile;
 mod images;
 mod lab;
 mod nbd;
+mod network;
 mod promote;
 mod refusals;
 mod remote;

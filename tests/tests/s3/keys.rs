@@ -77,7 +77,7 @@ fn a_volumes_key_forks_it_and_a_refs_key_does_not_open_its_successor() {
     branch.send("PUT /app--try/k").is(403, "AccessDenied");
     ramet.ok("delete app --yes");
     ramet.ok("create app");
-    volume.send("GET /app").is(403, "AccessDenied");
+    volume.send("GET /app").is(403, "InvalidAccessKeyId");
 }
 
 #[test]

@@ -1,12 +1,15 @@
 //! Firecracker, through its HTTP API, with its own seccomp filter on.
 
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::io::{self, Read};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use reqwest::Method;
+use reqwest::blocking::Client;
+use reqwest::redirect::Policy;
 use serde_json::{Value, json};
 
 use super::directory::take_state;
@@ -16,7 +19,7 @@ use super::{
     Directory, Hardware, Hypervisor, Identity, KERNEL_ARGUMENTS, Origin, PageSink, Process, Vm,
 };
 use crate::wire::VSOCK_PORT;
-use crate::{Error, Result, boot};
+use crate::{Error, Result, boot, http};
 
 const REPLY_BYTES_MAX: u64 = 64 << 10;
 
@@ -65,18 +68,13 @@ impl Hypervisor for Firecracker {
             Jail::record(directory, process.0.pid())?;
         }
         let api = connect(&process.0, directory).map_err(|error| process.0.failure(&error))?;
-        let mut vm = FirecrackerVm {
-            process,
-            api: BufReader::new(api),
-            working: directory.working(),
-            running: false,
-        };
+        let mut vm = FirecrackerVm { process, api, working: directory.working(), running: false };
         match origin {
             Origin::Boot { .. } => vm.boot(hardware)?,
             Origin::Restore(_) => {
                 let memory = json!({"backend_type": "File", "backend_path": "files/memory"});
                 let load = json!({"snapshot_path": "state", "mem_backend": memory, "track_dirty_pages": true});
-                vm.call("PUT", "/snapshot/load", &load)?;
+                vm.call(Method::PUT, "/snapshot/load", &load)?;
             }
         }
         directory.discard_inputs();
@@ -84,22 +82,22 @@ impl Hypervisor for Firecracker {
     }
 }
 
-fn connect(process: &Process, directory: &Directory) -> io::Result<UnixStream> {
-    let began = Instant::now();
-    loop {
-        match UnixStream::connect(directory.short_path("api")) {
-            Ok(api) => return api.set_read_timeout(Some(COMMAND_DEADLINE)).map(|()| api),
-            Err(error) if !process.is_alive() || began.elapsed() > COMMAND_DEADLINE => {
-                return Err(error);
-            }
-            Err(_) => std::thread::sleep(Duration::from_micros(500)),
+fn connect(process: &Process, directory: &Directory) -> io::Result<Client> {
+    let (began, socket) = (Instant::now(), directory.short_path("api"));
+    while let Err(error) = UnixStream::connect(&socket) {
+        if !process.is_alive() || began.elapsed() > COMMAND_DEADLINE {
+            return Err(error);
         }
+        std::thread::sleep(Duration::from_micros(500));
     }
+    // With no roots of its own it would read the system's, for each machine.
+    let client = http::client().unix_socket(socket).tls_certs_only([]).pool_idle_timeout(None);
+    client.redirect(Policy::none()).timeout(COMMAND_DEADLINE).build().map_err(io::Error::other)
 }
 
 struct FirecrackerVm {
     process: Owned,
-    api: BufReader<UnixStream>,
+    api: Client,
     working: PathBuf,
     running: bool,
 }
@@ -108,61 +106,43 @@ impl FirecrackerVm {
     /// Firecracker cannot boot paused. No state is saved for a boot, so nothing depends on that.
     fn boot(&mut self, hardware: Hardware) -> Result<()> {
         let machine = json!({"vcpu_count": hardware.cpus, "mem_size_mib": hardware.memory_mib, "track_dirty_pages": true});
-        self.call("PUT", "/machine-config", &machine)?;
+        self.call(Method::PUT, "/machine-config", &machine)?;
         let arguments = format!("{KERNEL_ARGUMENTS} reboot=k ramet_channel=vsock");
         let source =
             json!({"kernel_image_path": "kernel", "initrd_path": "initrd", "boot_args": arguments});
-        self.call("PUT", "/boot-source", &source)?;
+        self.call(Method::PUT, "/boot-source", &source)?;
         // Only `Writeback` offers the guest a flush.
         let drive = json!({"drive_id": "root", "path_on_host": "files/disk", "is_root_device": false, "cache_type": "Writeback"});
-        self.call("PUT", "/drives/root", &drive)?;
-        self.call("PUT", "/vsock", &json!({"guest_cid": 3, "uds_path": "vsock"}))?;
-        self.call("PUT", "/actions", &json!({"action_type": "InstanceStart"}))?;
+        self.call(Method::PUT, "/drives/root", &drive)?;
+        self.call(Method::PUT, "/vsock", &json!({"guest_cid": 3, "uds_path": "vsock"}))?;
+        self.call(Method::PUT, "/actions", &json!({"action_type": "InstanceStart"}))?;
         self.running = true;
         Ok(())
     }
 
-    fn call(&mut self, method: &str, path: &str, body: &Value) -> Result<()> {
-        match self
-            .exchange(method, path, &body.to_string())
-            .map_err(|error| self.process.0.failure(&error))?
-        {
+    fn call(&self, method: Method, path: &str, body: &Value) -> Result<()> {
+        match self.exchange(method, path, body).map_err(|error| self.process.0.failure(&error))? {
             None => Ok(()),
             Some(fault) => Err(Error::Hypervisor(format!("{path}: {fault}"))),
         }
     }
 
     /// Returns the fault that the reply names, if any.
-    fn exchange(&mut self, method: &str, path: &str, body: &str) -> io::Result<Option<String>> {
+    fn exchange(&self, method: Method, path: &str, body: &Value) -> io::Result<Option<String>> {
         let request =
-            format!("{method} {path} HTTP/1.1\r\nContent-Length: {}\r\n\r\n{body}", body.len());
-        self.api.get_mut().write_all(request.as_bytes())?;
-        let mut reply = (&mut self.api).take(REPLY_BYTES_MAX);
-        let mut head = String::new();
-        while !head.ends_with("\r\n\r\n") {
-            if reply.read_line(&mut head)? == 0 {
-                return Err(io::ErrorKind::UnexpectedEof.into());
-            }
-        }
-        let length =
-            head.lines().find_map(|line| line.strip_prefix("Content-Length: ")?.parse().ok());
-        let mut body = Vec::new();
-        reply.take(length.unwrap_or(0)).read_to_end(&mut body)?;
-        if head.starts_with("HTTP/1.1 2") {
+            self.api.request(method, format!("http://localhost{path}")).body(body.to_string());
+        let reply = request.send().map_err(|error| io::Error::other(http::cause(&error)))?;
+        if reply.status().is_success() {
             return Ok(None);
         }
-        Ok(Some(
-            serde_json::from_slice::<Value>(&body)?["fault_message"]
-                .as_str()
-                .unwrap_or("refused")
-                .to_owned(),
-        ))
+        let fault: Value = serde_json::from_reader(reply.take(REPLY_BYTES_MAX))?;
+        Ok(Some(fault["fault_message"].as_str().unwrap_or("refused").to_owned()))
     }
 
     fn set_running(&mut self, running: bool) -> Result<()> {
         if self.running != running {
             self.call(
-                "PATCH",
+                Method::PATCH,
                 "/vm",
                 &json!({"state": if running { "Resumed" } else { "Paused" }}),
             )?;
@@ -188,7 +168,7 @@ impl Vm for FirecrackerVm {
     fn save(&mut self, full: bool, _pages: PageSink) -> Result<Vec<u8>> {
         let kind = if full { "Full" } else { "Diff" };
         let create = json!({"snapshot_type": kind, "snapshot_path": "state", "mem_file_path": "files/next-memory"});
-        self.call("PUT", "/snapshot/create", &create)?;
+        self.call(Method::PUT, "/snapshot/create", &create)?;
         take_state(&self.working)
     }
 

@@ -2,15 +2,14 @@
 
 use std::cell::{OnceCell, RefCell};
 use std::io::Read;
-use std::sync::Arc;
 use std::time::Duration;
 
+use reqwest::blocking::{Client, RequestBuilder, Response};
 use serde_json::Value;
-use ureq::tls::{Certificate, RootCerts, TlsConfig};
 
 use super::login::Login;
 use super::{Layers, oci};
-use crate::{Error, Result};
+use crate::{Error, Result, http};
 
 const DOCKER_HUB: &str = "registry-1.docker.io";
 /// The name under which Docker keeps its login.
@@ -21,14 +20,12 @@ const WAIT_SECONDS_MAX: u64 = 60;
 const MANIFEST_TYPES: &str = "application/vnd.oci.image.index.v1+json, application/vnd.oci.image.manifest.v1+json, \
     application/vnd.docker.distribution.manifest.list.v2+json, application/vnd.docker.distribution.manifest.v2+json";
 
-type Response = ureq::http::Response<ureq::Body>;
-
 /// Applies the layers of the image `text`, and returns its environment.
 pub fn pull(text: &str, layers: &mut Layers, report: &dyn Fn(&str)) -> Result<Vec<String>> {
     let reference =
         Reference::parse(text).ok_or_else(|| Error::Image(format!("{text} does not exist")))?;
     report(&format!("pulling {}/{}", reference.host, reference.repository));
-    let registry = Registry::new(&reference, report);
+    let registry = Registry::new(&reference, report)?;
     let fetch = |name: &str, manifest| {
         registry.get(&format!("{}/{name}", if manifest { "manifests" } else { "blobs" }))
     };
@@ -82,34 +79,20 @@ impl Reference {
 
 struct Registry<'a> {
     reference: &'a Reference,
-    agent: ureq::Agent,
+    client: Client,
     login: OnceCell<Login>,
     authorization: RefCell<Option<String>>,
     report: &'a dyn Fn(&str),
 }
 
 impl<'a> Registry<'a> {
-    fn new(reference: &'a Reference, report: &'a dyn Fn(&str)) -> Self {
-        let roots = rustls_native_certs::load_native_certs().certs;
-        let roots =
-            RootCerts::from(roots.iter().map(|root| Certificate::from_der(root).to_owned()));
-        #[expect(deprecated, reason = "ring is the one provider of the whole tree")]
-        let provider = Arc::new(tokio_rustls::rustls::crypto::ring::default_provider());
-        let tls = TlsConfig::builder()
-            .root_certs(roots)
-            .unversioned_rustls_crypto_provider(provider)
-            .build();
-        let minute = Some(Duration::from_secs(60));
-        let mut config = ureq::Agent::config_builder().tls_config(tls).http_status_as_error(false);
-        config = config
-            .timeout_connect(minute)
-            .timeout_recv_response(minute)
-            .timeout_recv_body(minute.map(|minute| 60 * minute));
-        if is_local(&reference.host) {
-            config = config.proxy(None);
-        }
+    fn new(reference: &'a Reference, report: &'a dyn Fn(&str)) -> Result<Self> {
+        // The time is for each read, so a large layer may take as long as it needs.
+        let client = http::client().timeout(Duration::from_secs(60));
+        let client = if is_local(&reference.host) { client.no_proxy() } else { client };
+        let client = client.build().map_err(|error| Error::Image(http::cause(&error)))?;
         let (login, authorization) = Default::default();
-        Self { reference, agent: config.build().into(), login, authorization, report }
+        Ok(Self { reference, client, login, authorization, report })
     }
 
     fn get(&self, path: &str) -> Result<Box<dyn Read>> {
@@ -121,9 +104,8 @@ impl<'a> Registry<'a> {
         let attempt = || {
             let authorization = self.authorization.borrow();
             self.send(|| {
-                authorized(self.agent.get(&url), authorization.as_ref())
+                authorized(self.client.get(&url), authorization.as_ref())
                     .header("Accept", MANIFEST_TYPES)
-                    .call()
             })
         };
         let mut response = attempt()?;
@@ -134,7 +116,7 @@ impl<'a> Registry<'a> {
             response = attempt()?;
         }
         match response.status().as_u16() {
-            200 => Ok(Box::new(response.into_body().into_reader())),
+            200 => Ok(Box::new(response)),
             401 | 403 | 404 => {
                 let asked = match self.login.get() {
                     Some(Login::None(why)) => format!("with no login: {why}"),
@@ -179,22 +161,22 @@ impl<'a> Registry<'a> {
                     ("refresh_token", token),
                     ("client_id", "ramet"),
                 ];
-                self.agent.post(realm).send_form(wanted.clone().chain(grant))
+                self.client.post(realm).form(&Vec::from_iter(wanted.clone().chain(grant)))
             }
-            None => authorized(self.agent.get(realm), basic.filter(|_| is_private))
-                .query_pairs(wanted.clone())
-                .call(),
+            None => authorized(self.client.get(realm), basic.filter(|_| is_private))
+                .query(&Vec::from_iter(wanted.clone())),
         })?;
-        let grant: Value = oci::parse(response.into_body().into_reader()).unwrap_or_default();
+        let grant: Value = oci::parse(response).unwrap_or_default();
         let token = grant["token"].as_str().or(grant["access_token"].as_str());
         Ok(token.map(|token| format!("Bearer {token}")))
     }
 
     /// Makes a request, again and again while the registry is busy.
-    fn send(&self, call: impl Fn() -> Result<Response, ureq::Error>) -> Result<Response> {
+    fn send(&self, request: impl Fn() -> RequestBuilder) -> Result<Response> {
         let (host, mut retries) = (&self.reference.host, 0);
         loop {
-            let response = call().map_err(|error| {
+            let response = request().send().map_err(|error| {
+                let error = http::cause(&error);
                 Error::Image(format!("it is no local file, and {host} cannot be reached: {error}"))
             })?;
             let status = response.status();
@@ -217,10 +199,7 @@ impl<'a> Registry<'a> {
     }
 }
 
-fn authorized<T>(
-    request: ureq::RequestBuilder<T>,
-    header: Option<&String>,
-) -> ureq::RequestBuilder<T> {
+fn authorized(request: RequestBuilder, header: Option<&String>) -> RequestBuilder {
     header.into_iter().fold(request, |request, header| request.header("Authorization", header))
 }
 

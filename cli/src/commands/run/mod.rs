@@ -11,13 +11,13 @@ use std::process::{Command, ExitStatus};
 use std::thread::{self, JoinHandle};
 
 use clap::Args;
+use ramet_protocol::address::Address;
+use ramet_protocol::files::Settled;
+use ramet_protocol::{Doing, Error, OWN_FAILURE, Result};
 
 use self::signals::Relay;
 use super::Context;
-use crate::address::Address;
-use crate::api::files::Settled;
 use crate::client::job;
-use crate::error::{Doing, Error, OWN_FAILURE, Result};
 use crate::output;
 
 /// The statuses that `env` and `docker run` use too.
@@ -44,13 +44,14 @@ pub struct Run {
 impl Run {
     pub fn run(self, context: &Context) -> Result<()> {
         let own_failure = |error: Error| error.exiting(OWN_FAILURE);
+        context.client.store().map_err(own_failure)?;
         let lease = context.client.send("POST", &self.address.ref_url("/lease"), b"");
         let mut lease = lease.map_err(own_failure)?;
         let mut command = self.prepare(context).map_err(own_failure)?;
         let relay = Relay::start(&mut command);
         let mut child = command.spawn().map_err(|error| self.cannot_start(error))?;
         // A job that has ended already, or has become another user's, goes without.
-        let _ = job::serve(context.client.store(), child.id());
+        let _ = job::serve(context.client.store()?, child.id());
         let lease = thread::Builder::new().spawn(move || io::copy(&mut lease, &mut io::sink()));
         let status =
             relay.until_exit(&mut child).doing("wait for the command").map_err(own_failure)?;
@@ -84,7 +85,9 @@ impl Run {
         let (at, json) = (absolute(&self.at).doing("find --at")?, context.json);
         let mut command = Command::new(&self.command[0]);
         command.args(&self.command[1..]).env("PWD", &at).env_remove("OLDPWD");
-        command.env("RAMET_STORE", context.client.store().path());
+        command.env("RAMET_STORE", context.client.store()?.path());
+        // Commands in the job are for this store, wherever those outside go.
+        command.env_remove("RAMET_URL").env_remove("RAMET_TOKEN");
         command.env(job::REF_VARIABLE, self.address.label());
         let enter = move || {
             if let Err(error) = namespace::enter(&source, &at) {

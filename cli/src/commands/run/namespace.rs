@@ -7,6 +7,7 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
+use ramet_protocol::{Doing, Error, Result};
 use rustix::fs::CWD;
 use rustix::mount::{
     MountFlags, MountPropagationFlags, MoveMountFlags, OpenTreeFlags, UnmountFlags, mount,
@@ -14,8 +15,6 @@ use rustix::mount::{
 };
 use rustix::process::{getegid, geteuid, pivot_root};
 use rustix::thread::{UnshareFlags, unshare_unsafe};
-
-use crate::error::{Doing, Error, Result};
 
 /// Moves this process, which has one thread, to where `source` is at `at` and is its working directory.
 pub fn enter(source: &Path, at: &Path) -> Result<()> {

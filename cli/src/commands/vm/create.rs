@@ -7,15 +7,15 @@ use std::path::PathBuf;
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use ramet_fs::disk::sparse;
+use ramet_protocol::machines::{MachineRequest, MachineView, ShareView};
+use ramet_protocol::{Doing, Error, Result, units};
 use ramet_vmm::boot::Kernel;
 use ramet_vmm::hypervisor::Driver;
 use ramet_vmm::image::RootDisk;
 
 use super::exec::parse_variable;
 use super::{Branch, Context};
-use crate::api::machines::{MachineRequest, MachineView, ShareView};
-use crate::error::{Doing, Error, Result};
-use crate::{output, units};
+use crate::output;
 
 #[derive(Args)]
 pub struct Create {
@@ -57,7 +57,7 @@ impl Create {
         let mut request = MachineRequest {
             memory_mib: u32::try_from(self.memory >> 20).unwrap_or(u32::MAX),
             cpus: self.cpus,
-            hypervisor: self.hypervisor,
+            hypervisor: self.hypervisor.map(|driver| driver.to_string()),
             jail: self.jail,
             environment: self.env,
             shares: self.share,

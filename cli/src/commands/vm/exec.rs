@@ -7,14 +7,14 @@ use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use clap::Args;
+use ramet_protocol::exec::{ExecEvent, ExecInput, ExecRequest};
+use ramet_protocol::{Doing, Error, OWN_FAILURE, PIPE_CLOSED, Result, units};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 
 use super::terminal::{self, RawMode};
 use super::{Branch, Context};
-use crate::api::exec::{ExecEvent, ExecInput, ExecRequest};
-use crate::error::{Doing, Error, OWN_FAILURE, PIPE_CLOSED, Result};
-use crate::{output, units};
+use crate::output;
 
 /// As `timeout` has it.
 const TIMED_OUT: u8 = 124;

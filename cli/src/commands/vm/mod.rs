@@ -10,15 +10,14 @@ use std::path::{Path, PathBuf};
 
 use clap::{Args, Subcommand};
 use ramet_fs::disk::sparse;
+use ramet_protocol::address::Address;
+use ramet_protocol::address::escape;
+use ramet_protocol::machines::{MachineView, StartRequest};
+use ramet_protocol::volumes::VolumeView;
+use ramet_protocol::{Doing, Error, Result, units};
 
 use super::{Context, ledger};
-use crate::address::Address;
-use crate::api::machines::{MachineView, StartRequest};
-use crate::api::volumes::VolumeView;
-use crate::client::escape;
-use crate::error::{Doing, Error, Result};
 use crate::output::{self, Table};
-use crate::units;
 
 #[derive(Args)]
 pub struct Vm {

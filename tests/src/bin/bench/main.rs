@@ -3,6 +3,7 @@
 // A benchmark that cannot run says so by panicking.
 #![allow(clippy::unwrap_used)]
 
+mod api;
 mod depth;
 mod egress;
 mod fork;
@@ -33,6 +34,7 @@ type Family = (&'static str, &'static str, fn(&mut Report));
 const FAMILIES: &[Family] = &[
     ("scale", "ref commands, memory and start-up with 1,000,000 files", scale::run),
     ("refs", "many forks at once, and lists of 10,000 refs", refs::run),
+    ("api", "a fork by each way to the API", api::run),
     ("depth", "reads at fork depth 1,000", depth::run),
     ("gc", "the time and memory of gc, and writes beside it", gc::cost),
     ("space", "what stays stored after much is thrown away", gc::space),

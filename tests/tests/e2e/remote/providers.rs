@@ -73,7 +73,8 @@ fn a_profile_gives_the_key_and_no_output_or_object_shows_it() {
             "mkdir .aws
              printf '[work]\naws_access_key_id = tester\naws_secret_access_key = {secret}\n' > .aws/credentials
              printf '[wrong]\naws_access_key_id = tester\naws_secret_access_key = not-{secret}\n' >> .aws/credentials
-             printf '[profile %s]\nendpoint_url = {endpoint}\n' work wrong > .aws/config"
+             printf '[profile wrong]\nendpoint_url = {endpoint}\n[profile work]\nservices = own\n' > .aws/config
+             printf '[services own]\ns3 =\n  endpoint_url = {endpoint}\n' >> .aws/config"
         ),
     );
     let set = |profile: &str| {

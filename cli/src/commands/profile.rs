@@ -1,0 +1,85 @@
+//! The files and strings in which each provider's tools keep credentials.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::path::PathBuf;
+
+use aws_runtime::env_config::file::EnvConfigFiles;
+use aws_runtime::env_config::section::EnvConfigSections;
+use aws_runtime::env_config::{EnvConfigValue, source};
+use aws_types::os_shim_internal::{Env, Fs};
+use ramet_protocol::{Doing, Error, Result};
+
+type Options = BTreeMap<String, String>;
+
+pub fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+fn in_home(path: &str) -> Option<PathBuf> {
+    variable("HOME").map(|home| PathBuf::from(home).join(path))
+}
+
+/// Fills in what the variables left out from `~/.aws/credentials` and `~/.aws/config`.
+pub fn read_aws(asked: Option<String>, options: &mut Options) -> Result<()> {
+    let asked = asked.or_else(|| variable("AWS_PROFILE"));
+    if asked.is_none()
+        && ["access_key_id", "region", "endpoint"].iter().all(|name| options.contains_key(*name))
+    {
+        return Ok(());
+    }
+    let (env, name) = (Env::real(), asked.as_deref().unwrap_or("default"));
+    let unreadable = |error: &dyn Display| {
+        Error::new("credentials", format!("cannot read the AWS profiles: {error}"))
+            .hint("mend the file; each setting is a line `name = value`")
+    };
+    let loaded =
+        futures::executor::block_on(source::load(&env, &Fs::real(), &EnvConfigFiles::default()));
+    let mut files = loaded.map_err(|error| unreadable(&error))?;
+    files.profile = name.to_owned().into();
+    let profiles = EnvConfigSections::parse(files).map_err(|error| unreadable(&error))?;
+    if asked.is_some() && profiles.get_profile(name).is_none() {
+        return Err(Error::new("credentials", format!("there is no AWS profile {name}"))
+            .hint("`aws configure list-profiles` lists them"));
+    }
+    // The parts of a key must all come from one place.
+    let keys = ["access_key_id", "secret_access_key", "session_token"];
+    let keys = keys.into_iter().filter(|_| !options.contains_key("access_key_id"));
+    let mut names: Vec<_> = keys.map(|key| (format!("aws_{key}"), key)).collect();
+    names.extend([("region".to_owned(), "region"), ("endpoint_url".to_owned(), "endpoint")]);
+    for (setting, option) in names {
+        // A `[services]` section may give S3 a value of its own.
+        let value = EnvConfigValue::new().profile(&setting).service_id("S3");
+        if let Some((value, _)) = value.load(&env, Some(&profiles)) {
+            options.entry(option.to_owned()).or_insert_with(|| value.into_owned());
+        }
+    }
+    Ok(())
+}
+
+/// Names the file of Google's application default credentials, by a path that the daemon can use.
+pub fn find_google(options: &mut Options) -> Result<()> {
+    const OPTION: &str = "application_credentials";
+    let default =
+        in_home(".config/gcloud/application_default_credentials.json").filter(|path| path.exists());
+    if let Some(path) = options.get(OPTION).map(PathBuf::from).or(default) {
+        let path = path.canonicalize().doing(format_args!("read {}", path.display()))?;
+        options.insert(OPTION.to_owned(), path.to_string_lossy().into_owned());
+    }
+    Ok(())
+}
+
+/// Fills in what the other variables left out from `$AZURE_STORAGE_CONNECTION_STRING`.
+pub fn read_azure(options: &mut Options) {
+    let text = variable("AZURE_STORAGE_CONNECTION_STRING").unwrap_or_default();
+    for (name, value) in text.split(';').filter_map(|part| part.split_once('=')) {
+        let option = match name.trim() {
+            "AccountName" => "account_name",
+            "AccountKey" => "access_key",
+            "SharedAccessSignature" => "sas_token",
+            "BlobEndpoint" => "endpoint",
+            _ => continue,
+        };
+        options.entry(option.to_owned()).or_insert_with(|| value.to_owned());
+    }
+}

@@ -1,0 +1,114 @@
+//! Opens a bucket with the credentials that a command has gathered.
+//!
+//! With none, `object_store` would ask the cloud's metadata service, so that is refused unless the user asks for it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use object_store::aws::AmazonS3Builder;
+use object_store::azure::MicrosoftAzureBuilder;
+use object_store::gcp::GoogleCloudStorageBuilder;
+use object_store::local::LocalFileSystem;
+use object_store::path::Path;
+use object_store::prefix::PrefixStore;
+use object_store::{BackoffConfig, ClientOptions, ObjectStore, RetryConfig};
+use ramet_protocol::bucket::{Access, ENDPOINT, Provider, parse};
+use ramet_protocol::{Error, Result};
+
+use super::exact;
+
+/// Each is also the name of a `credential_type`.
+const AZURE_CREDENTIALS: [&str; 3] = ["access_key", "sas_token", "client_secret"];
+const SECRET_OPTIONS: [&str; 6] = [
+    "secret_access_key",
+    "session_token",
+    "service_account_key",
+    "access_key",
+    "sas_token",
+    "client_secret",
+];
+
+/// What no message may show.
+pub(super) fn secrets(access: &Access) -> Vec<String> {
+    let secrets = SECRET_OPTIONS.iter().filter_map(|name| access.options.get(*name));
+    secrets.filter(|secret| secret.len() >= 8).cloned().collect()
+}
+
+fn require_credentials(access: &Access, found: bool, hint: &str) -> Result<()> {
+    if found || access.instance_credentials {
+        return Ok(());
+    }
+    Err(Error::new("credentials", format!("there are no credentials for {}", access.url))
+        .hint(format!("{hint}; or pass --instance-credentials to use this machine's role")))
+}
+
+pub(super) fn build(access: &Access) -> Result<Arc<dyn ObjectStore>> {
+    let (provider, bucket, prefix) = parse(&access.url)?;
+    let has = |name: &str| access.options.contains_key(name);
+    let is_plain = access.endpoint().is_some_and(|url| url.starts_with("http://"));
+    if let Some(endpoint) = access.endpoint() {
+        let uri = endpoint.parse::<http::Uri>().ok().filter(|uri| uri.host().is_some());
+        if uri.is_none() || endpoint.contains('@') || !is_plain && !endpoint.starts_with("https://")
+        {
+            return Err(
+                Error::misuse("the endpoint is not a plain URL").hint("write https://HOST[:PORT]")
+            );
+        }
+    }
+    // The daemon tries again by itself, so a request gives up soon and `status` can say why.
+    let backoff = BackoffConfig { max_backoff: Duration::from_secs(2), ..Default::default() };
+    let retry = RetryConfig { backoff, max_retries: 6, retry_timeout: Duration::from_secs(20) };
+    let client =
+        ClientOptions::new().with_allow_http(is_plain).with_timeout(Duration::from_secs(120));
+    macro_rules! build {
+        ($builder:expr, $endpoint:expr) => {{
+            let mut builder = $builder.with_retry(retry).with_client_options(client);
+            builder = builder.with_http_connector(exact::Connector);
+            for (name, value) in &access.options {
+                let name = if name == ENDPOINT { $endpoint } else { name };
+                builder = builder.with_config(name.parse().map_err(Error::misuse)?, value);
+            }
+            Arc::new(PrefixStore::new(
+                builder.build().map_err(Error::misuse)?,
+                Path::parse(prefix).map_err(Error::misuse)?,
+            ))
+        }};
+    }
+    Ok(match provider {
+        Provider::S3 => {
+            require_credentials(
+                access,
+                has("access_key_id") && has("secret_access_key"),
+                "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or name a --profile that has keys",
+            )?;
+            // Packs and manifests carry digests of their own.
+            build!(
+                AmazonS3Builder::new().with_bucket_name(bucket).with_unsigned_payload(!is_plain),
+                ENDPOINT
+            )
+        }
+        Provider::Google => {
+            require_credentials(
+                access,
+                has("service_account_key") || has("application_credentials"),
+                "set GOOGLE_APPLICATION_CREDENTIALS, or run `gcloud auth application-default login`",
+            )?;
+            build!(GoogleCloudStorageBuilder::new().with_bucket_name(bucket), "base_url")
+        }
+        Provider::Azure => {
+            let kind = AZURE_CREDENTIALS.into_iter().find(|name| has(name));
+            require_credentials(
+                access,
+                kind.is_some(),
+                "set AZURE_STORAGE_ACCOUNT and AZURE_STORAGE_KEY, or AZURE_STORAGE_CONNECTION_STRING",
+            )?;
+            let key = "credential_type".parse().map_err(Error::misuse)?;
+            let builder = MicrosoftAzureBuilder::new().with_container_name(bucket);
+            build!(builder.with_config(key, kind.unwrap_or("auto")), ENDPOINT)
+        }
+        Provider::Local => {
+            let local = LocalFileSystem::new_with_prefix(prefix);
+            Arc::new(local.map_err(|error| Error::new("remote", error))?.with_fsync(true))
+        }
+    })
+}

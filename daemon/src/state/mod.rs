@@ -1,0 +1,196 @@
+//! What the daemon holds: one store, its settings, keys, mounts, listeners and audit log.
+//!
+//! - The store's lock is taken first, so only its holder touches the socket, the settings and the mounts.
+//! - The daemon never touches a path under one of its own mounts: it would wait for itself.
+//! - Stopping ends the sources of writes first, and closes the store last.
+
+pub mod audit;
+mod egress;
+pub mod grant;
+pub mod keys;
+pub mod listeners;
+pub mod metrics;
+pub mod mounts;
+mod nbd;
+pub mod remote;
+pub mod settings;
+mod upstream;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use ramet_egress::Egress;
+use ramet_fs::Workspaces;
+use ramet_protocol::store_dir::StoreDir;
+use ramet_protocol::{Error, Result};
+use ramet_vmm::machine::{Machines, Unsaved};
+use tokio::sync::OnceCell;
+use tokio_util::sync::CancellationToken;
+
+use self::audit::Audit;
+use self::keys::Keys;
+use self::listeners::Listeners;
+use self::mounts::Mounts;
+use self::nbd::Nbd;
+use self::remote::Publisher;
+use self::settings::SettingsFile;
+use crate::cloud;
+
+/// The flags of `serve`. Each is saved in the store, and holds for later starts.
+#[derive(clap::Args)]
+pub struct Options {
+    /// Mount the whole store here, as DIR/VOLUME/REF [default: ~/mnt/ramet, or STORE.mnt for another store]
+    #[arg(long, value_name = "DIR")]
+    mount: Option<PathBuf>,
+    /// Do not mount the whole store
+    #[arg(long, conflicts_with = "mount")]
+    no_mount: bool,
+    #[command(flatten)]
+    pub(crate) listeners: listeners::Options,
+    /// Serve NBD on this Unix socket [default: nbd.sock in the store]
+    #[arg(long, value_name = "SOCKET")]
+    nbd: Option<PathBuf>,
+}
+
+/// What all operations share.
+pub struct Daemon {
+    pub dir: StoreDir,
+    pub workspaces: Arc<Workspaces>,
+    pub settings: Arc<SettingsFile>,
+    pub egress: Arc<Egress>,
+    pub mounts: Mounts,
+    pub keys: Arc<Keys>,
+    pub audit: Audit,
+    pub listeners: Listeners,
+    pub nbd: Nbd,
+    pub machines: Arc<Machines>,
+    publisher: Publisher,
+    pub started: SystemTime,
+    /// Cancelled once `stop` has done its work.
+    pub stopped: CancellationToken,
+    outcome: OnceCell<Result<Vec<String>>>,
+}
+
+impl Daemon {
+    /// Opens the store, and brings back what its settings name.
+    pub fn start(dir: StoreDir, options: &Options) -> Result<Arc<Self>> {
+        dir.create()?;
+        let workspaces = Workspaces::open_dir(dir.path())?;
+        let settings = Arc::new(SettingsFile::load(dir.settings())?);
+        let egress = egress::open(&dir, &workspaces)?;
+        let publisher = Publisher::start(&workspaces, &settings)?;
+        upstream::restore(&workspaces, &settings);
+        let keys = Keys::open(dir.path())?;
+        let nbd = Nbd::start(&dir, &workspaces, &settings, options.nbd.as_deref())?;
+        let machines = Machines::new(
+            workspaces.clone(),
+            egress.clone(),
+            dir.path().canonicalize()?.join("machines"),
+        )?;
+        let mounts = Mounts::new(&dir, &workspaces, &settings)?;
+        mounts.restore(options.mount.as_deref(), options.no_mount)?;
+        Ok(Arc::new(Self {
+            audit: Audit::new(dir.path()),
+            listeners: Listeners::new(&workspaces, &settings),
+            dir,
+            workspaces,
+            settings,
+            egress,
+            mounts,
+            keys,
+            nbd,
+            machines,
+            publisher,
+            started: SystemTime::now(),
+            stopped: CancellationToken::new(),
+            outcome: OnceCell::new(),
+        }))
+    }
+
+    /// Runs `work`, which may wait for the disk, off the threads that serve the network.
+    async fn blocking<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&Self) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let daemon = Arc::clone(self);
+        tokio::task::spawn_blocking(move || work(&daemon))
+            .await
+            .map_err(|error| Error::new("internal", error))?
+    }
+
+    /// Stops serving and makes everything durable. Every caller gets the outcome of the first: the volumes that
+    /// are left to publish, or all that could not be saved.
+    pub async fn stop(self: &Arc<Self>) -> Result<Vec<String>> {
+        let close = async || {
+            cloud::begin_to_stop();
+            self.close(self.blocking(|daemon| Ok(daemon.machines.suspend_all())).await?).await
+        };
+        let outcome = self.outcome.get_or_init(close).await.clone();
+        self.stopped.cancel();
+        outcome
+    }
+
+    /// As [`Self::stop`], for a user who can hear a refusal: it goes on serving if a machine's memory does not fit.
+    pub async fn stop_if_room(self: &Arc<Self>) -> Result<Vec<String>> {
+        let suspend = |daemon: &Self| {
+            cloud::begin_to_stop();
+            daemon.machines.suspend_all_if_room().map_err(|unsaved| {
+                cloud::go_on();
+                let Unsaved { branch, error } = *unsaved;
+                let why = format!(
+                    "the daemon runs on, since it cannot save the memory of {branch}: {error}"
+                );
+                Error::new(error.code(), why).hint(format!(
+                    "make room, or give that memory up with `ramet vm stop {branch}`"
+                ))
+            })
+        };
+        let close = async || Ok::<_, Error>(self.close(self.blocking(suspend).await?).await);
+        let outcome = self.outcome.get_or_try_init(close).await?.clone();
+        self.stopped.cancel();
+        outcome
+    }
+
+    async fn close(self: &Arc<Self>, unsaved: Vec<Unsaved>) -> Result<Vec<String>> {
+        tracing::info!("stopping");
+        // From here on, a new command waits for the store's lock and starts the next daemon.
+        let _ = std::fs::remove_file(self.dir.socket());
+        self.listeners.stop().await;
+        self.blocking(|daemon| {
+            let mut failures: Vec<_> = (unsaved.into_iter())
+                .map(|Unsaved { branch, error }| {
+                    format!("the memory of {branch}, which will boot cold: {error}")
+                })
+                .collect();
+            daemon.machines.close();
+            daemon.nbd.close();
+            daemon.mounts.close();
+            if let Err(error) = daemon.egress.log.save() {
+                failures.push(format!("the guests' access log: {error}"));
+            }
+            daemon.publisher.close(&daemon.workspaces);
+            let mut unpublished = daemon.workspaces.store().open_volumes();
+            unpublished.retain(|volume| !volume.publication().unpublished_refs.is_empty());
+            unpublished.retain(|_| daemon.workspaces.store().remote().is_some());
+            failures.extend(unpublished.iter().filter(|volume| volume.waits_for_remote()).map(
+                |volume| {
+                    format!(
+                        "{} in the bucket: it is in this store, and the next start publishes it",
+                        volume.name()
+                    )
+                },
+            ));
+            match daemon.workspaces.close() {
+                Err(error) if failures.is_empty() => return Err(error.into()),
+                closed => failures.extend(closed.err().map(|error| format!("the store: {error}"))),
+            }
+            if failures.is_empty() {
+                return Ok(unpublished.iter().map(|volume| volume.name().to_owned()).collect());
+            }
+            let list = failures.join("\n  ");
+            Err(Error::new("io", format!("the daemon has stopped, and could not save\n  {list}")))
+        })
+        .await
+    }
+}

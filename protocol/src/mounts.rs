@@ -1,0 +1,40 @@
+//! Mounts.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+
+use crate::Error;
+
+#[derive(Deserialize, Serialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct MountRequest {
+    /// An absolute path to an empty directory, which is made if it is missing.
+    #[schema(value_type = String)]
+    pub path: PathBuf,
+    /// `VOLUME` or `VOLUME/REF`. Leave it out to mount the whole store.
+    pub address: Option<String>,
+    #[serde(default)]
+    pub read_only: bool,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct UnmountQuery {
+    /// The absolute path of the mount.
+    #[param(value_type = String)]
+    pub path: PathBuf,
+}
+
+/// A directory that shows one ref, or the whole store.
+#[derive(Clone, Deserialize, Serialize, ToSchema)]
+pub struct MountView {
+    #[schema(value_type = String)]
+    pub path: PathBuf,
+    /// `VOLUME/REF`, or null for the whole store.
+    pub address: Option<String>,
+    pub read_only: bool,
+    /// Why the directory is not mounted now, if it is not.
+    pub problem: Option<Error>,
+}
