@@ -26,6 +26,14 @@ impl Actor {
     }
 }
 
+/// What a branch's new tree does to its machine.
+#[derive(Clone, Copy)]
+pub(crate) enum Machine {
+    /// It has the very same one, which may run on.
+    Stays,
+    Goes,
+}
+
 /// What all handles on one ref share.
 struct Shared {
     reference: Ref,
@@ -255,7 +263,7 @@ impl Files {
         action: &str,
         replace: impl FnOnce(&RefLock) -> Result<T>,
     ) -> Result<T> {
-        self.replace_locked_tree(self.reference().lock()?, action, replace)
+        self.replace_locked_tree(self.reference().lock()?, action, Machine::Goes, replace)
     }
 
     /// As [`Self::replace_tree`], for a caller that has kept the writers out to prepare the tree.
@@ -263,10 +271,14 @@ impl Files {
         &self,
         lock: RefLock,
         action: &str,
+        machine: Machine,
         replace: impl FnOnce(&RefLock) -> Result<T>,
     ) -> Result<T> {
         let mut holds = self.holds().lock();
-        holds.check_unclaimed(action, self.reference())?;
+        match machine {
+            Machine::Stays => holds.check_only_machine(action, self.reference())?,
+            Machine::Goes => holds.check_unclaimed(action, self.reference())?,
+        }
         let old = self.tree()?;
         let result = replace(&lock);
         if let Ok(new) = self.tree() {

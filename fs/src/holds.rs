@@ -59,6 +59,11 @@ impl Holds {
         refuse(self.claims.values().next(), action, reference)
     }
 
+    /// As [`Self::check_unclaimed`], but for the claim of the ref's machine.
+    pub fn check_only_machine(&self, action: &str, reference: &Ref) -> Result<()> {
+        refuse(self.claims.values().find(|other| other.vacate.is_none()), action, reference)
+    }
+
     /// The way to the branch's machine, if that runs.
     pub fn machine(&self) -> Option<Vacate> {
         self.claims.values().find_map(|claimant| claimant.vacate.clone())
@@ -168,8 +173,7 @@ impl Files {
 
     /// Refuses an `action` ("roll back") that claims would stop even with the machine suspended.
     pub fn check_only_machine(&self, action: &str) -> Result<()> {
-        let holds = self.holds().lock();
-        refuse(holds.claims.values().find(|other| other.vacate.is_none()), action, self.reference())
+        self.holds().lock().check_only_machine(action, self.reference())
     }
 
     fn claim_as(&self, ino: Ino, why: &str, vacate: Option<Vacate>) -> Result<Claim> {

@@ -142,7 +142,7 @@ impl Edit<'_> {
         self.remove(directory, name, false)
     }
 
-    /// Has the machine boot cold. Saved memory fits only the very tree that it was saved with.
+    /// Has the machine boot cold.
     pub(crate) fn discard_saved_state(&mut self) -> Result<()> {
         SAVED_STATE.iter().try_for_each(|name| match self.unlink(Ino::MACHINE, name) {
             Err(Error::NotFound) => Ok(()),

@@ -21,6 +21,7 @@ use self::decide::Compared;
 pub use self::lines::{Overlap, merge_lines};
 use self::plan::Plan;
 use crate::diff::{Diff, Group, Selection};
+use crate::files::Machine;
 use crate::{Error, Files, Result, Workspaces};
 
 /// One of the two refs of a promote.
@@ -138,6 +139,10 @@ pub struct Promoted {
     pub notes: Notes,
     /// Whether the target gets the source's machine.
     pub takes_machine: bool,
+    /// Whether that ends processes of the target's own, running or suspended.
+    pub ends_processes: bool,
+    /// Whether it then gets none of the source's either.
+    pub drops_memory: bool,
     /// For a dry run: what would change in the target. An open conflict shows the source's side.
     pub preview: Option<Diff>,
     /// The automatic checkpoint that keeps what the target had, if it has changed.
@@ -166,7 +171,8 @@ impl Workspaces {
         Ok((plan.review(&merge, &promoted)?, promoted))
     }
 
-    /// Brings the changes of `source` into the branch `target`.
+    /// Brings the changes of `source` into the branch `target`. Their machines may run, unless it takes the
+    /// source's: that is [`Error::Busy`] until the source's is saved, and the target's suspended.
     pub fn promote(&self, source: &Files, target: &Files, how: &Promote) -> Result<Promoted> {
         let (from, into) = (source.reference(), target.reference());
         into.check_writable()?;
@@ -189,7 +195,9 @@ impl Workspaces {
             result: result.as_ref().map_or(from, Draft::reference),
             part: part.as_ref().map(Draft::reference),
         };
-        let undo = target.replace_locked_tree(target_lock, "promote into", |lock| {
+        // No machine can start under the lock, and the draft has the disk of one that runs.
+        let machine = if promoted.takes_machine { Machine::Goes } else { Machine::Stays };
+        let undo = target.replace_locked_tree(target_lock, "promote into", machine, |lock| {
             let _source_lock = source_lock;
             Ok(lock.promote(&promotion)?)
         });
@@ -225,7 +233,8 @@ fn prepare(
     let plan = Plan::new(source, target, how, compared)?;
     let mut prepared = Prepared { base: plan.base.clone(), result: None, part: None };
     if plan.takes_whole_tree() && !how.dry_run && how.expect.is_none() {
-        return Ok((plan.outcome_of_whole_tree()?, Some(prepared)));
+        let promoted = plan.outcome_of_whole_tree()?;
+        return plan.check_guests(&promoted).map(|()| (promoted, Some(prepared)));
     }
     let (merge, mut promoted) = plan.decide()?;
     let is_open = !promoted.conflicts.is_empty();
@@ -240,6 +249,7 @@ fn prepare(
     if how.dry_run || is_open || promoted.method == Method::UpToDate {
         return Ok((promoted, None));
     }
+    plan.check_guests(&promoted)?;
     if promoted.method != Method::FastForward && !plan.takes_whole_tree() {
         prepared.result = Some(plan.build(&merge, target.reference())?);
     }

@@ -22,8 +22,32 @@ pub(super) struct Plan<'a> {
     method: Method,
     /// Such as an upload that began before the fork. The source's tree lacks it, and a merge keeps it.
     has_open_orphan: bool,
+    source_guest: Guest,
+    target_guest: Guest,
     how: &'a Promote,
     compared: &'a Compared,
+}
+
+/// Where a side's machine has its memory. A plan is the same whether or not one that runs has just been saved.
+#[derive(Clone, Copy)]
+struct Guest {
+    runs: bool,
+    is_saved: bool,
+}
+
+impl Guest {
+    fn of(files: &Files, tree: &Tree) -> Result<Self> {
+        let runs = files.holds().lock().machine().is_some();
+        Ok(Self { runs, is_saved: is_saved(tree)? })
+    }
+
+    fn has_memory(self) -> bool {
+        self.runs || self.is_saved
+    }
+}
+
+fn is_saved(tree: &Tree) -> Result<bool> {
+    Ok(tree.lookup(Ino::MACHINE, crate::SAVED_STATE[0])?.is_some())
 }
 
 /// The decisions on the files and on the machine.
@@ -54,12 +78,25 @@ impl<'a> Plan<'a> {
         let base_tree = base.as_ref().map(Ref::snapshot).transpose()?.map(Tree);
         let (is_whole, orphans) = (how.selection.is_everything(), target.orphans()?);
         let has_open_orphan = orphans.into_iter().any(|ino| into.holds().lock().is_held(ino));
+        let (source_guest, target_guest) = (Guest::of(from, &source)?, Guest::of(into, &target)?);
+        // Whether the target's machine may go is for a merge to decide.
+        let would_cost_memory = || {
+            Ok::<_, Error>(
+                target_guest.has_memory()
+                    && machines_differ([(&source, source_guest), (&target, target_guest)])?,
+            )
+        };
         let method = match &base_tree {
             _ if how.replace && is_whole => Method::Replace,
             None => return Err(unrelated(from.reference(), into.reference())),
             _ if how.replace => Method::Replace,
-            Some(base) if base.0.is(&source.0) => Method::UpToDate,
-            Some(base) if is_whole && base.0.is(&target.0) && !has_open_orphan => {
+            Some(base) if base.0.is(&source.0) && !source_guest.runs => Method::UpToDate,
+            Some(base)
+                if is_whole
+                    && base.0.is(&target.0)
+                    && !has_open_orphan
+                    && !would_cost_memory()? =>
+            {
                 Method::FastForward
             }
             Some(_) => Method::Merge,
@@ -73,6 +110,8 @@ impl<'a> Plan<'a> {
             source_name,
             method,
             has_open_orphan,
+            source_guest,
+            target_guest,
             how,
             compared,
         })
@@ -85,17 +124,42 @@ impl<'a> Plan<'a> {
     }
 
     pub fn outcome_of_whole_tree(&self) -> Result<Promoted> {
+        Ok(self.outcome(self.method, self.machines_differ()?))
+    }
+
+    fn outcome(&self, method: Method, takes_machine: bool) -> Promoted {
+        // The source's memory fits only the source's very files.
+        let brings_memory = self.source_guest.has_memory()
+            && (method == Method::FastForward || self.takes_whole_tree());
+        let ends_processes = takes_machine && self.target_guest.has_memory();
+        let drops_memory = ends_processes && !brings_memory;
         let (conflicts, settled, notes, preview, undo) = Default::default();
-        let takes_machine = machine_is_touched(&self.target, &self.source)?;
-        Ok(Promoted {
-            method: self.method,
+        Promoted {
+            method,
             conflicts,
             settled,
             notes,
             takes_machine,
+            ends_processes,
+            drops_memory,
             preview,
             undo,
-        })
+        }
+    }
+
+    /// Refuses to take a machine while either guest runs unsaved.
+    pub fn check_guests(&self, promoted: &Promoted) -> Result<()> {
+        let source_is_unsaved = self.source_guest.runs && !self.source_guest.is_saved;
+        match promoted.takes_machine && (source_is_unsaved || self.target_guest.runs) {
+            true => {
+                Err(Error::Busy("a machine that is running cannot be promoted or replaced".into()))
+            }
+            false => Ok(()),
+        }
+    }
+
+    fn machines_differ(&self) -> Result<bool> {
+        machines_differ([(&self.source, self.source_guest), (&self.target, self.target_guest)])
     }
 
     pub fn decide(&self) -> Result<(Merge, Promoted)> {
@@ -119,9 +183,8 @@ impl<'a> Plan<'a> {
         } else {
             self.method
         };
-        let (notes, takes_machine) = (merge.notes.clone(), merge.takes_machine);
-        let (preview, undo) = Default::default();
-        Ok((merge, Promoted { method, conflicts, settled, notes, takes_machine, preview, undo }))
+        let (notes, outcome) = (merge.notes.clone(), self.outcome(method, merge.takes_machine));
+        Ok((merge, Promoted { conflicts, settled, notes, ..outcome }))
     }
 
     /// What would land, with each open conflict gone the source's way.
@@ -178,16 +241,20 @@ impl<'a> Plan<'a> {
         let is_changed = |old: usize, new: usize| {
             MachineDiff::new(trees[old], trees[new]).map(|diff| !diff.is_empty())
         };
+        // But a target that nothing has touched becomes the source, unless that only costs it its memory.
         let is_idle = || -> Result<bool> {
-            let has_state = |tree: usize| {
-                trees[tree].lookup(Ino::MACHINE, crate::SAVED_STATE[0]).map(|e| e.is_some())
-            };
             Ok(!has_target_changed_files
+                && !self.target_guest.runs
+                && (self.source_guest.has_memory() || !self.target_guest.is_saved)
                 && !is_touched(BASE, TARGET)?
-                && has_state(BASE)? == has_state(TARGET)?)
+                && is_saved(trees[BASE])? == is_saved(trees[TARGET])?)
         };
         let mut takes_machine = false;
-        if is_touched(BASE, SOURCE)? && is_touched(TARGET, SOURCE)? {
+        if self.takes_whole_tree() {
+            takes_machine = self.machines_differ()?;
+        } else if self.source_guest.runs
+            || (is_touched(BASE, SOURCE)? && is_touched(TARGET, SOURCE)?)
+        {
             if selection.is_everything() && is_idle()? {
                 takes_machine = true;
             } else if !selection.has_machine() {
@@ -242,12 +309,18 @@ impl Merge {
             let whole = Selection::default();
             Effect::of_replacing(trees[TARGET], trees[SOURCE], Ino::MACHINE, &whole)?
                 .apply(&files)?;
-        }
-        if !self.changes_nothing() {
             files.edit(|edit| edit.discard_saved_state())?;
         }
         Ok(draft)
     }
+}
+
+/// Whether two sides' machines may differ in anything, memory included.
+fn machines_differ([(one, its), (other, others)]: [(&Tree, Guest); 2]) -> Result<bool> {
+    Ok(its.runs
+        || others.runs
+        || its.is_saved != others.is_saved
+        || machine_is_touched(one, other)?)
 }
 
 fn unrelated(source: &Ref, target: &Ref) -> Error {

@@ -7,6 +7,7 @@ use ramet_store::ObjectId;
 use super::seen::{Local, Seen};
 use super::{Action, Clash, Exchanged, Listed, Listing, Upstream, require_url};
 use crate::edit::Batch;
+use crate::files::Machine;
 use crate::{
     Edit, Error, Files, Kind, NewInode, Result, SetInode, Tree, Version, Workspaces, path,
 };
@@ -228,8 +229,9 @@ impl Workspaces {
         if !done.changes.is_empty() {
             files.edit(|edit| edit.discard_saved_state())?;
         }
-        let undo = branch
-            .replace_locked_tree(lock, "pull into", |lock| Ok(lock.take(&draft, "its pull")?));
+        let undo = branch.replace_locked_tree(lock, "pull into", Machine::Goes, |lock| {
+            Ok(lock.take(&draft, "its pull")?)
+        });
         self.announce(Some(volume.id()), &[]);
         done.undo = Some(undo?);
         Ok(done)

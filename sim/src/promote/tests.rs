@@ -253,9 +253,9 @@ fn a_machine_merges_as_one_unit() {
 }
 
 #[test]
-fn saved_memory_survives_only_with_the_tree_that_it_was_saved_with() {
+fn the_targets_memory_stays_with_its_machine_and_the_sources_only_with_its_tree() {
     for (has_main_changed, winner, is_kept) in
-        [(false, Side::Source, true), (true, Side::Source, false), (false, Side::Target, false)]
+        [(false, Side::Source, true), (true, Side::Source, false), (true, Side::Target, true)]
     {
         let mut family = Family::new(0, Vec::new());
         let [main, one] = ["main", "one"].map(|name| family.files(name));
@@ -267,9 +267,10 @@ fn saved_memory_survives_only_with_the_tree_that_it_was_saved_with() {
         family.edit("one", vec![file("/a")]);
         family.edit("main", Vec::from_iter(has_main_changed.then(|| file("/b"))));
         let how = Promote { machine: Some(winner), ..Promote::default() };
-        family.process.workspaces.promote(&one, &main, &how).unwrap().undo.unwrap();
+        let done = family.process.workspaces.promote(&one, &main, &how).unwrap();
+        assert_eq!(done.drops_memory, !is_kept);
         let result = main.tree().unwrap();
         assert_eq!(result.lookup(Ino::MACHINE, b"state").unwrap().is_some(), is_kept);
-        assert_eq!(result.snapshot().is(one.tree().unwrap().snapshot()), is_kept);
+        assert_eq!(result.snapshot().is(one.tree().unwrap().snapshot()), !has_main_changed);
     }
 }

@@ -32,6 +32,25 @@ pub fn failures_lose_nothing_that_was_synced(lab: &Lab) {
     lab.check_root_disk("doomed");
 }
 
+pub fn a_save_that_fails_halfway_leaves_the_next_one_whole(lab: &Lab) {
+    lab.start_anew_on_a_disk_of("400M");
+    lab.create("--disk-size 32M");
+    lab.sh(".", "ramet vm start app; ramet checkpoint app");
+    let sum = lab.inside(
+        "main",
+        "dd if=/dev/urandom of=/dev/shm/noise bs=1M count=32; md5sum /dev/shm/noise",
+    );
+    // Room for some of the new pages, and not for all.
+    lab.sh(".", "ramet gc; cat /dev/zero >store/squatter || truncate -s -12M store/squatter");
+    lab.fails("checkpoint app failed");
+    lab.sh(".", "rm store/squatter");
+    assert!(!lab.names("list app").contains(&"failed".to_owned()));
+    lab.ok("branch app second");
+    for branch in ["main", "second"] {
+        assert_eq!(lab.inside(branch, "md5sum /dev/shm/noise"), sum);
+    }
+}
+
 #[test]
 fn a_volume_that_cannot_be_opened_hides_no_other_machine() {
     let lab = Lab::new("");
@@ -204,11 +223,8 @@ fn a_stop_names_the_machine_that_it_could_not_save() {
 
 #[test]
 fn a_full_disk_fails_a_save_or_a_stop_and_leaves_the_guest_running() {
-    let lab = Lab::unstarted_with_stand_in();
-    let as_root = r#"root() { if [ "$EUID" = 0 ]; then "$@"; else sudo -n "$@"; fi; }"#;
-    let mount = "root mount -t tmpfs -o size=128M tmpfs store; root chown $EUID store";
-    lab.sh(".", &format!("{as_root}; mkdir store; {mount}"));
-    let lab = lab.with_volume();
+    let lab = Lab::with_stand_in();
+    lab.start_anew_on_a_disk_of("128M");
     lab.create("");
     let first = lab.ok("vm exec app -- note 7");
     let secret = first.split(' ').next().unwrap();

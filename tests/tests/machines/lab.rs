@@ -39,21 +39,26 @@ impl Lab {
 
     /// Its machines run under `stand-in-qemu`, and take that program's commands alone.
     pub fn with_stand_in() -> Self {
-        Self::unstarted_with_stand_in().with_volume()
-    }
-
-    pub fn unstarted_with_stand_in() -> Self {
-        Self::unstarted("", Some(env!("CARGO_BIN_EXE_stand-in-qemu")))
+        Self::unstarted("", Some(env!("CARGO_BIN_EXE_stand-in-qemu"))).with_volume()
     }
 
     fn unstarted(flags: &'static str, stand_in: Option<&'static str>) -> Self {
         Self { ramet: Ramet::with_deadline(DEADLINE), flags, stand_in }
     }
 
-    pub fn with_volume(self) -> Self {
+    fn with_volume(self) -> Self {
         self.start_daemon();
         self.ok("create app");
         self
+    }
+
+    /// Throws the store away, and makes `app` again on a file system of this size.
+    pub fn start_anew_on_a_disk_of(&self, size: &str) {
+        let as_root = r#"root() { if [ "$EUID" = 0 ]; then "$@"; else sudo -n "$@"; fi; }"#;
+        let mount = format!("root mount -t tmpfs -o size={size},uid=$EUID,mode=700 tmpfs store");
+        self.sh(".", &format!("{as_root}; ramet stop; rm -r store; mkdir store; {mount}"));
+        self.start_daemon();
+        self.ok("create app");
     }
 
     /// A second host, with no volume.

@@ -57,6 +57,8 @@ suite! {
     workspace::the_workspace_is_the_branch_across_forks_and_restores,
     forks::forks_and_rollbacks_take_memory_disk_and_workspace_at_one_instant,
     promote::a_promote_takes_one_whole_machine_and_a_refused_one_disturbs_none,
+    promote::a_promote_of_files_leaves_the_targets_machine_running,
     refusals::a_refused_delete_rollback_or_promote_leaves_commands_running,
+    failures::a_save_that_fails_halfway_leaves_the_next_one_whole,
     failures::failures_lose_nothing_that_was_synced,
 }

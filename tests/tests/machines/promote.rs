@@ -1,6 +1,7 @@
 //! Promotes between branches whose machines run, or are suspended.
 
 use std::fs;
+use std::io::{BufRead, BufReader, Write};
 use std::process::Stdio;
 
 use crate::lab::{Lab, eventually};
@@ -31,14 +32,14 @@ pub fn a_promote_takes_one_whole_machine_and_a_refused_one_disturbs_none(lab: &L
         assert_eq!(lab.ask_witness(branch), (secret.clone(), 3));
     }
 
-    // With files from both sides no memory fits, and the disk that wins has all that its guest wrote.
+    // With files from both sides the source's memory does not fit, and its disk has all that its guest wrote.
     lab.inside("try-2", "echo two >/state; echo two >two");
     lab.ok("vm suspend app/try-2");
-    lab.inside("main", "echo unsynced >/state");
-    let merged = lab.json("promote app/try-2 --machine target");
+    lab.inside("main", "echo mine >/state");
+    let merged = lab.json("promote app/try-2 --machine source");
     assert!(merged["memory_dropped"] == true && lab.machine("main")["state"] == "stopped");
     assert_eq!(lab.ok("cat app/main/one app/main/two"), "one\ntwo\n");
-    assert_eq!(lab.ok("cat --root-disk app/main/state app/try-2/state"), "unsynced\ntwo\n");
+    assert_eq!(lab.ok("cat --root-disk app/main/state"), "two\n");
 
     lab.ok(format!("rollback app/main {}", merged["undo"]["name"].as_str().unwrap()));
     assert_eq!(lab.ask_witness("main"), (secret.clone(), 4));
@@ -48,4 +49,54 @@ pub fn a_promote_takes_one_whole_machine_and_a_refused_one_disturbs_none(lab: &L
     lab.ok("promote app/try-2 --replace");
     assert_eq!(lab.inside("main", "cat /state; ls"), "two\ntwo");
     assert_eq!(lab.ask_witness("main"), (secret, 2));
+}
+
+pub fn a_promote_of_files_leaves_the_targets_machine_running(lab: &Lab) {
+    lab.create("--disk-size 64M");
+    let secret = lab.start_witness();
+    lab.inside("main", "mkdir src; echo old >src/page; echo old >gone");
+    lab.ok("branch app try --count 4");
+    let serve = "cd src; cat page; while read _; do cat page; done";
+    let mut server = lab.command(["vm", "exec", "app", "--", "sh", "-ec", serve]);
+    let mut server = server.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    let mut pages = BufReader::new(server.stdout.take().unwrap()).lines();
+    assert_eq!(pages.next().unwrap().unwrap(), "old");
+    let pid = lab.machine("main")["pid"].clone();
+
+    // One guest never ran, one wrote only to its workspace, and one changed a root disk that is not wanted.
+    lab.sh(lab.path("app/try-1"), "echo new >src/page; rm gone");
+    lab.inside("try-2", "echo two >two");
+    lab.inside("try-3", "echo three >three; touch /theirs");
+    lab.inside("main", "touch /mine");
+    for promote in ["promote app/try-1", "promote app/try-2", "promote app/try-3 --machine target"]
+    {
+        let planned = lab.json(format!("{promote} --dry-run"));
+        let done = lab.json(format!("{promote} --expect {}", planned["id"].as_str().unwrap()));
+        assert!(planned["memory_dropped"] == false && done["memory_dropped"] == false);
+    }
+    writeln!(server.stdin.take().unwrap()).unwrap();
+    assert_eq!(pages.next().unwrap().unwrap(), "new");
+    assert!(server.wait().unwrap().success());
+    assert_eq!(lab.machine("main")["pid"], pid);
+    assert_eq!(
+        lab.inside("main", "test ! -e gone -a ! -e /theirs; cat /mine two three"),
+        "two\nthree"
+    );
+
+    // A suspended one keeps its memory, and forgets what it had cached.
+    lab.ok("vm suspend app");
+    lab.sh(lab.path("app/try-1"), "echo newer >src/page");
+    assert_eq!(lab.json("promote app/try-1")["memory_dropped"], false);
+    assert_eq!(lab.ask_witness("main"), (secret.clone(), 2));
+    assert_eq!(lab.inside("main", "cat src/page"), "newer");
+
+    // So does one that has not changed at all, against a fork that has lost its own.
+    lab.sh(
+        ".",
+        "ramet branch app/try-4 cold; ramet vm stop app/cold; touch store.mnt/app/cold/late",
+    );
+    lab.ok("promote app/cold --into try-4");
+    assert_eq!(lab.ask_witness("try-4"), (secret, 2));
+    lab.inside("try-4", "test -e late");
+    lab.check_root_disk("main");
 }

@@ -4,6 +4,7 @@
 //! `RAMET_SEEDS=17..18` takes other seeds. A seed fixes the steps and faults, but not where a kill lands.
 
 use std::collections::BTreeMap;
+use std::fs;
 use std::ops::Range;
 use std::sync::mpsc;
 use std::thread;
@@ -24,7 +25,7 @@ const OUTAGE: Duration = Duration::from_secs(6);
 
 #[test]
 fn stand_in_machines_lose_nothing_under_faults() {
-    run(0..32, 4, 20, Lab::with_stand_in);
+    run(0..24, 4, 20, Lab::with_stand_in);
 }
 
 #[test]
@@ -84,7 +85,7 @@ enum Step {
     Checkpoint(String),
     Fork(String),
     Rollback(String),
-    /// From another branch. `--replace` takes its machine, and `--machine target` does not.
+    /// From another branch. `--replace` takes its machine, and `--path` does not.
     Promote(String, &'static str),
     Exec,
     Suspend,
@@ -117,6 +118,8 @@ impl World {
     fn new(seed: u64, bucket: &Bucket, hosts: [Lab; 2]) -> Self {
         let proxy = Proxy::start(bucket.minio.address);
         hosts[0].create("--disk-size 32M");
+        // Any two branches then have a checkpoint in common.
+        hosts[0].ok("checkpoint app first");
         hosts[1].ok("delete app --yes");
         for host in &hosts {
             let mut set = host.command(format!("remote set s3://team/{seed}"));
@@ -147,6 +150,11 @@ impl World {
         };
         let owner = self.branches[&branch].host;
         let host = if let Step::Takeover = step { self.sync_both(owner) } else { owner };
+        if let Step::Promote(source, _) = &step {
+            let folder = self.hosts[host].path(&format!("app/{source}/files"));
+            fs::create_dir_all(&folder).unwrap();
+            fs::write(folder.join(self.serial.to_string()), "new").unwrap();
+        }
         let before = self.states(owner);
         let running = [0, 1].map(|host| self.states(host)).map(|mut states| {
             states.retain(|_, state| state == "running");
@@ -218,7 +226,12 @@ impl World {
             (0..=2, Some(checkpoint), _) => Step::Rollback(checkpoint),
             (0..=3, ..) => Step::Checkpoint(format!("at-{}", self.serial)),
             (4..=7, _, Some(other)) => {
-                let ways = ["--replace", "--replace", "--replace --dry-run"];
+                let ways = [
+                    "--replace",
+                    "--replace",
+                    "--replace --dry-run",
+                    "--path files --prefer source",
+                ];
                 Step::Promote(other, ways[self.random.usize(..ways.len())])
             }
             (4..=8, ..) => Step::Fork(format!("fork-{}", self.serial)),

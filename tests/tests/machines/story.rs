@@ -47,9 +47,8 @@ fn four_attempts_fork_from_one_warm_python_process() {
     lab.ok("rollback app/try-2");
     assert_eq!((identify("try-2"), outputs("try-2")), (identity.clone(), String::new()));
 
-    // Both machines have run since the fork, so one must be chosen.
-    lab.fails("promote app/try-3").says(3, &["--machine"]);
-    lab.ok("promote app/try-3 --machine source");
+    // Main's guest has only run since the fork, so it gives way.
+    lab.ok("promote app/try-3");
     assert_eq!(outputs("main"), "/srv/try-3.out\n/workspace/try-3.out");
     assert_eq!(lab.try_s3("--scope app/main --read-only", "app/try-3.out").ok(), "try-3");
     assert_eq!(lab.s3("app--main--root/srv/try-3.out"), "try-3");
@@ -58,7 +57,9 @@ fn four_attempts_fork_from_one_warm_python_process() {
     assert_eq!(identify("main"), identity);
     assert_eq!(identify("try-4"), identity);
 
-    // With changes on both sides the files merge, and memory that knows nothing of them is dropped.
+    // With changes on both sides the files merge, and a machine must be chosen.
+    lab.fails("promote app/try-1").says(3, &["--machine"]);
     lab.ok("promote app/try-1 --machine target");
+    assert_eq!(identify("main"), identity);
     assert_eq!(outputs("main").lines().count(), 3);
 }

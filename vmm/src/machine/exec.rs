@@ -35,6 +35,27 @@ pub(super) struct Door {
     pub environment: Vec<String>,
 }
 
+impl Door {
+    /// Has the guest write out its caches. That may take long, so it gives up only on a guest that hangs, or a bucket
+    /// that fails.
+    pub fn sync(&self) -> Result<()> {
+        let Door { link, disk, .. } = self;
+        let (before, mut heard) = (disk.failures(), Instant::now());
+        let stream = link.open(&Request::Sync)?;
+        loop {
+            match stream.receive_within(TICK) {
+                Err(error) if error.kind() == io::ErrorKind::TimedOut => {}
+                answer => return link.judge(answer).map(drop),
+            }
+            disk.failures().flushes.check_since(&before.flushes)?;
+            if heard.elapsed() > patience() / 3 {
+                link.ask(&Request::Ping)?;
+                heard = Instant::now();
+            }
+        }
+    }
+}
+
 /// What a command gives.
 #[derive(Debug)]
 pub enum Output {
@@ -120,7 +141,7 @@ impl Execution {
     /// Once it has ended: makes what it wrote durable, on the root disk and in each mount, and shows it in every view.
     pub fn commit(&self) -> Result<()> {
         let _leases = std::mem::take(&mut *self.leases.lock());
-        let synced = self.sync_guest();
+        let synced = self.door.sync();
         let mut writable = self.door.mounted.iter().filter(|files| files.is_writable());
         if synced.is_err() {
             self.door.mounted.iter().for_each(Files::settle);
@@ -129,24 +150,6 @@ impl Execution {
         writable.try_for_each(Files::commit)?;
         self.door.disk.files().reference().check_writable()?;
         self.door.disk.failures().writes.check_since(&self.failures.writes)
-    }
-
-    /// It takes as long as the guest has caches to write, so only a guest that hangs is given up.
-    fn sync_guest(&self) -> Result<()> {
-        let Door { link, disk, .. } = &self.door;
-        let (before, mut heard) = (disk.failures(), Instant::now());
-        let stream = link.open(&Request::Sync)?;
-        loop {
-            match stream.receive_within(TICK) {
-                Err(error) if error.kind() == io::ErrorKind::TimedOut => {}
-                answer => return link.judge(answer).map(drop),
-            }
-            disk.failures().flushes.check_since(&before.flushes)?;
-            if heard.elapsed() > patience() / 3 {
-                self.check_guest()?;
-                heard = Instant::now();
-            }
-        }
     }
 
     /// Tells a silent command from a guest that hangs.

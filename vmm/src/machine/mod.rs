@@ -41,7 +41,7 @@ pub use self::running::Start;
 pub use self::upkeep::Unsaved;
 use crate::error::Doing;
 use crate::hypervisor::{Directory, Hypervisors};
-use crate::wire::{Command, Request};
+use crate::wire::Command;
 use crate::{Error, Result};
 
 /// All the machines of a store.
@@ -170,9 +170,9 @@ impl Machines {
 
     /// Has a running guest write out its caches, if it will: one that hangs still has disks worth having.
     fn sync_guest(&self, files: &Files) {
-        let link =
-            |slot: Arc<Slot>| self.with(&slot, |running| Some(running.as_ref()?.link().clone()));
-        self.find(files).and_then(link).map(|link| link.ask(&Request::Sync));
+        let door =
+            |slot: Arc<Slot>| self.with(&slot, |running| running.as_ref().map(Running::door));
+        self.find(files).and_then(door).map(|door| door.sync());
     }
 
     /// Saves the machine's memory in its branch, and ends its hypervisor. If that fails, it runs on.
