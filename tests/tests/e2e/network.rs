@@ -266,13 +266,18 @@ fn schemathesis_finds_no_failure_of_the_server() {
     let key = Remote::new(&ramet, "--can read,write,fork,exec,promote,admin");
     let examples = std::env::var("RAMET_API_EXAMPLES").unwrap_or("5".into());
     // The first run draws every name. The second keeps to a ref that exists, and so leaves out what ends it or fills it.
+    // Keys are revoked last, since it finds its own.
     let script = format!(
         r#"export NO_PROXY=127.0.0.1 no_proxy=127.0.0.1
+           # It has no writer for these two types. A line of JSON is the one, and any bytes can stand for the other.
+           sed -i 's,application/jsonl,application/json,; s,application/x-tar,application/octet-stream,' openapi.json
            run() {{ schemathesis "${{@:2}}" run openapi.json --url $RAMET_URL -H "Authorization: Bearer $RAMET_TOKEN" $1 \
                --checks not_a_server_error --phases fuzzing --max-examples {examples} --seed 1 --no-shrink --suppress-health-check all; }}
-           run ''
+           run '--exclude-operation-id revoke_key'
            printf '[parameters]\n"path.volume" = "app"\n"path.ref" = "try"\n' > named.toml
-           run '--exclude-method DELETE --exclude-operation-id set_settings --exclude-operation-id set_ttl' --config-file named.toml"#
+           run '--exclude-method DELETE --exclude-operation-id set_settings --exclude-operation-id set_ttl' --config-file named.toml
+           ramet status >/dev/null
+           run '--include-operation-id revoke_key'"#
     );
     println!("{}", key.sh(&script));
     assert!(ramet.ok("audit app").lines().count() > 4, "no request got through");

@@ -104,7 +104,7 @@ fn fill(ramet: &Ramet) -> String {
 
 /// All that a request could change.
 fn state(ramet: &Ramet) -> String {
-    let script = "ramet --json list app --all; ramet --json list | jq -c 'map(.name)'; ramet ls -lR app/try; ramet egress list app
+    let script = "ramet --json list app --all; ramet --json list | jq -c 'map(.name)'; ramet --json ls -R app/try; ramet egress list app
                   ramet --json key list | jq -c 'map(.id)'; ramet secret list; ramet --json set app | jq .quota_bytes
                   ramet ledger list app; ramet --json status | jq -c '[.pid, .mounts, .remote]'";
     ramet.sh("", script)

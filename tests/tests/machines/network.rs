@@ -26,7 +26,7 @@ fn a_job_with_read_and_fork_does_its_work_and_reaches_nothing_else_as_root() {
     let job =
         |script: &str| ramet_tests::Outcome::of(lab.program(lab.dir().join("job")).arg(script));
     let state = || {
-        lab.sh("", "ramet ls -lR app/main; ramet ls -lR app/sibling; ramet --json key list | jq -c 'map(.id)'")
+        lab.sh("", "ramet --json ls -R app/main; ramet --json ls -R app/sibling; ramet --json key list | jq -c 'map(.id)'")
     };
     let before = state();
 
