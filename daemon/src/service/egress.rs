@@ -24,8 +24,10 @@ impl Service {
             .as_ref()
             .map_or_else(|| self.volume(name, need), |files| Ok(files.volume().clone()))?;
         if let Some(checkpoint) = files.as_ref().filter(|files| !files.is_writable()) {
-            let why =
-                format!("{} is a checkpoint, and has no egress", checkpoint.reference().label());
+            let why = format!(
+                "{} is a checkpoint or another host's, and has no egress here",
+                checkpoint.reference().label()
+            );
             return Err(Error::new("read_only", why).hint("name a branch, or the volume alone"));
         }
         self.daemon.egress.rules.inherit(&volume)?;
