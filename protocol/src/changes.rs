@@ -83,7 +83,10 @@ pub struct Promoted {
     pub notes: Notes,
     /// For a dry run: what would change in the target.
     pub preview: Option<DiffView>,
-    /// Whether the target's machine loses its processes, and will boot cold.
+    /// Whether the target's machine gives way to the source's, so that its own processes end.
+    #[serde(default)]
+    pub processes_ended: bool,
+    /// Whether it gets none of the source's either, and will boot cold.
     pub memory_dropped: bool,
     /// An automatic checkpoint of what the target held before, kept for a day.
     pub undo: Option<RefView>,

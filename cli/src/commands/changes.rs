@@ -233,8 +233,11 @@ impl Promote {
                 write_list(out, &preview.changes)?;
             }
             write_notes(out, done.preview.as_ref().map_or_else(|| done.notes.lines(), DiffView::rest))?;
+            let is = if dry_run { "would be" } else { "is" };
             if done.memory_dropped {
-                writeln!(out, "its machine is stopped: saved memory fits only the files that it was saved with")?;
+                writeln!(out, "the machine of {target} {is} stopped: it gets the source's root disk, and no memory fits")?;
+            } else if done.processes_ended {
+                writeln!(out, "the machine of {target} {is} replaced: its processes give way to the source's")?;
             }
             match &done.undo {
                 Some(undo) => {

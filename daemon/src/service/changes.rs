@@ -153,11 +153,7 @@ impl Service {
             expect: request.expect,
             all: request.all,
         };
-        let state =
-            || Ok::<_, Error>(self.daemon.machines.describe(&target)?.map(|(_, state)| state));
-        let had_memory = state()?.is_some_and(|state| state != ramet_vmm::machine::State::Stopped);
         let done = self.as_maker(|| self.daemon.machines.promote(&source, &target, &how))?;
-        let memory_dropped = had_memory && state()? == Some(ramet_vmm::machine::State::Stopped);
         if !done.conflicts.is_empty() {
             return Err(conflict(&source, &target, conflicts(&done.conflicts)));
         }
@@ -186,7 +182,8 @@ impl Service {
             settled: conflicts(&done.settled),
             notes: notes(&done.notes),
             preview,
-            memory_dropped,
+            processes_ended: done.ends_processes,
+            memory_dropped: done.drops_memory,
             undo: done.undo.map(|undo| self.ref_view(target.volume(), undo)),
         })
     }

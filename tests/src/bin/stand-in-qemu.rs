@@ -4,7 +4,8 @@
 //! ext4: it ends for good if its disk is not the one that its memory knows, or fails while it is being saved.
 //!
 //! Every command prints the guest's secret, how often it has been asked, and the last note on its disk. A command
-//! `note NUMBER` also writes a new note, which stays in memory until the guest syncs.
+//! `note NUMBER` also writes a new note, which stays in memory until the guest syncs. With `$STAND_IN_DIES`
+//! set, the guest ends at the last step of a start.
 
 #![allow(clippy::unwrap_used)]
 
@@ -118,6 +119,9 @@ impl Guest {
 
     fn serve(&self, request: Request, stream: &Stream) -> std::io::Result<()> {
         match request {
+            Request::Wake { .. } => {
+                assert!(std::env::var_os("STAND_IN_DIES").is_none(), "as asked")
+            }
             Request::Freeze | Request::Shutdown => self.advance(),
             Request::Sync => {
                 let _turn = self.turn.lock();

@@ -239,3 +239,18 @@ fn a_full_disk_fails_a_save_or_a_stop_and_leaves_the_guest_running() {
     lab.start_daemon();
     assert_eq!(lab.ok("vm exec app -- note"), format!("{secret} 2 7"));
 }
+
+#[test]
+fn a_guest_that_writes_and_dies_before_it_has_answered_stays_suspended() {
+    let lab = Lab::with_stand_in();
+    lab.create("");
+    let first = lab.ok("vm exec app -- note 7");
+    let stand_in = env!("CARGO_BIN_EXE_stand-in-qemu");
+    lab.restart_with(&format!("STAND_IN_DIES=1 RAMET_QEMU={stand_in}"));
+    for start in ["vm start app", "vm start --cold app"] {
+        lab.fails(start).says(1, &["as asked"]);
+    }
+    lab.ok("stop");
+    lab.start_daemon();
+    assert_eq!(lab.ok("vm exec app -- note"), first.replace(" 1 0", " 2 7"));
+}

@@ -20,7 +20,8 @@ pub fn a_promote_takes_one_whole_machine_and_a_refused_one_disturbs_none(lab: &L
     let mut waiting = waiting.spawn().unwrap();
     eventually("the command waits", || fs::read(&output).unwrap() == b"ready\n");
     lab.fails("promote app/try-1").says(3, &["both sides changed the machine", "--machine"]);
-    assert!(lab.ok("promote app/try-1 --machine source --dry-run").contains("machine has changed"));
+    let planned = lab.ok("promote app/try-1 --machine source --dry-run");
+    assert!(planned.contains("machine has changed") && planned.contains("would be replaced"));
     lab.inside("main", "test ! -e one; echo go >/dev/shm/go");
     assert!(waiting.wait().unwrap().success());
 
@@ -36,6 +37,9 @@ pub fn a_promote_takes_one_whole_machine_and_a_refused_one_disturbs_none(lab: &L
     lab.inside("try-2", "echo two >/state; echo two >two");
     lab.ok("vm suspend app/try-2");
     lab.inside("main", "echo mine >/state");
+    let dry_run = "promote app/try-2 --machine source --dry-run";
+    assert!(lab.json(dry_run)["memory_dropped"] == true && lab.ok(dry_run).contains("be stopped"));
+    assert_eq!(lab.machine("main")["state"], "running");
     let merged = lab.json("promote app/try-2 --machine source");
     assert!(merged["memory_dropped"] == true && lab.machine("main")["state"] == "stopped");
     assert_eq!(lab.ok("cat app/main/one app/main/two"), "one\ntwo\n");
@@ -72,7 +76,7 @@ pub fn a_promote_of_files_leaves_the_targets_machine_running(lab: &Lab) {
     {
         let planned = lab.json(format!("{promote} --dry-run"));
         let done = lab.json(format!("{promote} --expect {}", planned["id"].as_str().unwrap()));
-        assert!(planned["memory_dropped"] == false && done["memory_dropped"] == false);
+        assert!(planned["processes_ended"] == false && done["memory_dropped"] == false);
     }
     writeln!(server.stdin.take().unwrap()).unwrap();
     assert_eq!(pages.next().unwrap().unwrap(), "new");

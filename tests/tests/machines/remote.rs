@@ -1,6 +1,6 @@
 //! Machines in a volume that has a remote.
 
-use ramet_tests::{Bucket, Fate};
+use ramet_tests::{Bucket, Fate, Outcome, Proxy};
 
 use crate::lab::{DEADLINE, Lab, eventually};
 
@@ -90,4 +90,24 @@ fn a_machine_that_cannot_be_fetched_stays_suspended_and_a_crashed_one_is_not_lis
     old.kill();
     old.start_daemon();
     eventually("the other host hears of the crash", || new.machine("main")["state"] == "stopped");
+}
+
+#[test]
+fn a_machine_whose_branch_loses_its_name_is_kept_with_its_memory() {
+    let (slow, bucket) = (Lab::with_stand_in(), Bucket::start(DEADLINE));
+    let (quick, direct) = (slow.another(), Proxy::start(bucket.minio.address));
+    slow.create("");
+    bucket.run(&slow, "remote set s3://team/app").ok();
+    slow.ok("sync");
+    let mut set = quick.command("remote set s3://team/app");
+    Outcome::of(bucket.minio.admit(&mut set, &direct.endpoint)).ok();
+
+    bucket.proxy.set_rule(|_| Fate::Answer(403));
+    slow.ok("branch app try");
+    let first = slow.ok("vm exec app/try -- note 7");
+    quick.sh(".", "ramet branch app try; ramet sync");
+    bucket.proxy.set_rule(|_| Fate::Pass);
+    eventually("the slow host follows", || slow.run("sync").status == 0);
+    let kept = slow.names("vm list app").into_iter().find(|name| name.starts_with("try-")).unwrap();
+    assert_eq!(slow.ok(format!("vm exec app/{kept} -- note")), first.replace(" 1 0", " 2 7"));
 }
