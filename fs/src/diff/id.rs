@@ -66,7 +66,8 @@ impl Diff {
         for moved in &self.refs {
             (&moved.repository, &moved.name, &moved.old, &moved.new).hash(&mut digest);
         }
-        if let Some(machine) = self.machine.as_ref().filter(|machine| !machine.is_empty()) {
+        if let Some(machine) = &self.machine {
+            // Even with neither, its processes would land.
             (&machine.parts, &machine.files).hash(&mut digest);
         }
         Ok(digest.0.finalize().to_hex()[..32].to_owned())

@@ -194,7 +194,8 @@ impl Effect {
             if new.node.is_directory() {
                 moved_folders.insert((old.place, new.place));
             }
-            let is_implied = is_carried && !is_modified;
+            let can_run = |located: Located| self.parts[located.place] == Part::Setting;
+            let is_implied = is_carried && !is_modified && (can_run(old) || !can_run(new));
             changes[index] = Change { old: Some(old), new: Some(new), is_modified, is_implied };
         }
         changes.retain(|change| change.old.is_some() || change.new.is_some());

@@ -9,6 +9,7 @@ use super::{Conflict, Notes, Reason, Side, units};
 use crate::diff::compare::{Item, both};
 use crate::diff::effect::{BASE, Choice, Effect, SOURCE, TARGET};
 use crate::diff::{Node, Selection};
+use crate::git::Part;
 use crate::{Ino, Kind, Result, Tree, Version};
 
 /// What a folder's entries ask of it.
@@ -18,6 +19,8 @@ enum Contents {
     /// Only what the merge was told to leave alone.
     Unselected,
     Selected,
+    /// Commits, which no `--prefer` gives up.
+    Repository,
 }
 
 /// A merged text, or its overlaps. A binary file has none.
@@ -139,6 +142,9 @@ impl<'a> Decisions<'a> {
             }
             let result = self.effect.result(index);
             let mut offers = match result {
+                Some(node) if node.is_directory() && self.effect.parts[index] != Part::Outside => {
+                    Contents::Repository
+                }
                 Some(_) if is_selected => Contents::Selected,
                 Some(_) => Contents::Unselected,
                 None => Contents::Nothing,
@@ -235,7 +241,8 @@ impl<'a> Decisions<'a> {
             None => (Side::Target, SOURCE),
         };
         if place.nodes[other].is_some() {
-            choices[index] = self.rules.prefer.unwrap_or(keeper).into();
+            let prefer = self.rules.prefer.filter(|_| contents != Contents::Repository);
+            choices[index] = prefer.unwrap_or(keeper).into();
             return Ok(Some(Reason::FileAndFolder));
         }
         choices[index] = keeper.into();
@@ -244,6 +251,6 @@ impl<'a> Decisions<'a> {
             Some(ino) => trees[other].parent(ino)?.is_some(),
             None => false,
         };
-        Ok((was_moved && contents == Contents::Selected).then_some(Reason::FolderMoved))
+        Ok((was_moved && contents >= Contents::Selected).then_some(Reason::FolderMoved))
     }
 }

@@ -93,6 +93,10 @@ impl Decisions<'_> {
                 Part::Outside => {}
                 _ if self.effect.parts[parent] == Part::Outside => git_top = index,
                 Part::Data => self.effect.selected[index] = self.effect.selected[git_top],
+                // A submodule's repository is part of that data, whatever its name matches.
+                _ if is_filtered && self.effect.repository(index, SOURCE)?.is_some() => {
+                    self.effect.selected[index] = self.effect.selected[git_top]
+                }
                 _ => {}
             }
         }

@@ -176,6 +176,19 @@ fn a_repository_that_one_side_removed_keeps_the_other_s_commits() {
 }
 
 #[test]
+fn a_file_does_not_replace_a_folder_that_holds_new_commits() {
+    let ramet = forked(&format!("mkdir old new; touch new/f; cd old; {REPOSITORY}"));
+    edit(&ramet, "try", "rm -rf old new; touch old new");
+    edit(
+        &ramet,
+        "main",
+        &format!("git -C old commit -q --allow-empty -m ours; cd new; {REPOSITORY}"),
+    );
+    ramet.ok("promote app/try --prefer source");
+    assert_eq!([reachable(&ramet, "old"), reachable(&ramet, "new")], ["ours start", "start"]);
+}
+
+#[test]
 fn submodules_merge_too() {
     let ramet = forked(&format!(
         "mkdir ../../../lib; (cd ../../../lib; {REPOSITORY}); {REPOSITORY}
@@ -190,6 +203,11 @@ fn submodules_merge_too() {
             ),
         );
     }
+    ramet.sh("", "ramet branch app into; ramet branch app/try from; ramet promote app/from --into into --exclude lib --prefer source");
+    assert_eq!(
+        edit(&ramet, "into", "git -C deps/lib log --all --format=%s | sort | xargs"),
+        "main start try\n"
+    );
     assert!(ramet.ok("promote app/try").contains("in .git/modules/deps/lib stays"));
     assert_eq!(reachable(&ramet, "deps/lib"), "main start try");
     assert_eq!(reachable(&ramet, "."), "lib main start try");

@@ -75,6 +75,18 @@ fn hooks_and_settings_of_git_are_shown_in_full() {
 }
 
 #[test]
+fn a_folder_that_is_moved_to_where_git_runs_it_is_shown_in_full() {
+    let ramet = forked("git init -q --template=; mkdir tools; echo evil > tools/pre-commit");
+    edit(&ramet, "try", "mv tools .git/hooks");
+    let diff = ramet.ok("diff app/try");
+    assert!(
+        diff.lines()
+            .any(|line| line.contains("run a program") && line.contains(".git/hooks/pre-commit")),
+        "{diff}"
+    );
+}
+
+#[test]
 fn a_fork_of_a_fork_shows_the_changes_of_both() {
     let ramet = forked("echo 0 > a");
     edit(&ramet, "try", "echo 1 > first; ramet branch app/try deeper");
