@@ -123,6 +123,9 @@ fn forward(
         let lower = head.to_lowercase();
         let length = lower.lines().find_map(|line| line.strip_prefix("content-length:"));
         let mut body = (&mut requests).take(length.map_or(0, |text| text.trim().parse().unwrap()));
+        // A short hang must not use up the client's retries, one for each connection that it has kept.
+        let waits = (0..10).take_while(|_| shared.lock().unwrap().is_hung);
+        waits.for_each(|_| thread::sleep(Duration::from_millis(100)));
         let mut shared = shared.lock().unwrap();
         // The server would soon close an idle connection. The client tries again on a new one, which hangs.
         if shared.is_hung {

@@ -128,8 +128,13 @@ impl Holder for Service {
     }
 
     fn fork(&self, volume: &str, from: &str, name: &str) -> Result<(), Refusal> {
-        let request =
-            BranchRequest { name: name.into(), count: None, ttl_seconds: None, request_id: None };
+        let request = BranchRequest {
+            independent: false,
+            name: name.into(),
+            count: None,
+            ttl_seconds: None,
+            request_id: None,
+        };
         self.branch(&RefPath::new(volume, from), request)
             .map(drop)
             .map_err(|error| self.refusal(volume, error))

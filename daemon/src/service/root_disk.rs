@@ -37,7 +37,10 @@ impl Service {
     pub(super) fn check_root_disk(&self, at: &RefPath, opened: Result<Files>) -> Result<Files> {
         let files = opened?;
         let may_run = self.may(files.volume().id(), &files.reference().info()?, Exec);
-        if may_run || self.grant().is_some_and(|grant| grant.root_disk) {
+        // A key that opens only S3 runs nothing, not even in a fork of its own.
+        if (may_run && self.grant().is_none_or(|grant| !grant.s3_only))
+            || self.grant().is_some_and(|grant| grant.root_disk)
+        {
             return Ok(files);
         }
         Err(self.forbid(

@@ -59,27 +59,29 @@ pub fn send_hole(size: u64, out: &mut dyn Write) -> io::Result<()> {
 }
 
 /// Hands each run of a stream to `write`, and returns the file's size.
-pub fn receive<E: From<io::Error>>(
+pub fn receive<E: From<io::Error> + From<Error>>(
     from: &mut dyn Read,
     mut write: impl FnMut(u64, &[u8]) -> Result<(), E>,
 ) -> Result<u64, E> {
     let (mut buffer, mut end) = (Vec::new(), 0);
+    let mut fill = |bytes: &mut [u8]| {
+        from.read_exact(bytes).map_err(|error| match error.kind() {
+            io::ErrorKind::UnexpectedEof => E::from(Error::Invalid("the disk's stream breaks off")),
+            _ => error.into(),
+        })
+    };
     loop {
         let (mut offset, mut length) = ([0; 8], [0; 4]);
-        from.read_exact(&mut offset).and_then(|()| from.read_exact(&mut length))?;
+        fill(&mut offset).and_then(|()| fill(&mut length))?;
         let (offset, length) = (u64::from_le_bytes(offset), u32::from_le_bytes(length) as usize);
         if offset < end || length > RECORD_BYTES_MAX {
-            return Err(io::Error::new(
-                io::ErrorKind::InvalidData,
-                "the disk's stream is malformed",
-            )
-            .into());
+            return Err(Error::Invalid("the disk's stream is malformed").into());
         }
         if length == 0 {
             return Ok(offset);
         }
         buffer.resize(length, 0);
-        from.read_exact(&mut buffer)?;
+        fill(&mut buffer)?;
         write(offset, &buffer)?;
         end = offset.saturating_add(length as u64);
     }

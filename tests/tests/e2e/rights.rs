@@ -23,7 +23,8 @@ fn example(field: &str) -> Option<Value> {
         "method" | "value" => json!("POST-it-a-long-one"),
         "command" => json!(["true"]),
         "ttl_seconds" | "memory_mib" => json!(256),
-        "cpus" => json!(1),
+        "cpus" | "job" | "port" => json!(1),
+        "can" => json!(["read"]),
         "url" => json!("file:///nowhere"),
         "access" => json!({"url": "file:///nowhere"}),
         _ => return None,
@@ -52,10 +53,10 @@ fn routes(document: &Value, key: &str) -> Vec<Route> {
             for parameter in operation["parameters"].as_array().into_iter().flatten() {
                 let name = parameter["name"].as_str().unwrap();
                 let value = example(name)
-                    .and_then(|value| Some(value.as_str()?.to_owned()))
+                    .map(|value| value.to_string().replace('"', ""))
                     .unwrap_or_default();
                 url = url.replace(&format!("{{{name}}}"), &value);
-                if parameter["in"] == "query" && ["path", "volume"].contains(&name) {
+                if parameter["in"] == "query" && ["path", "volume", "port"].contains(&name) {
                     url += &format!("{name}={value}");
                 }
             }
@@ -70,7 +71,8 @@ fn routes(document: &Value, key: &str) -> Vec<Route> {
                 };
                 let fields = schema["properties"].as_object().unwrap().keys();
                 let fields = fields.filter(|field| {
-                    is_required(field) || ["volume", "scope", "command"].contains(&field.as_str())
+                    is_required(field)
+                        || ["volume", "scope", "command", "can"].contains(&field.as_str())
                 });
                 format!(
                     "{}\n",
@@ -259,8 +261,8 @@ fn a_key_makes_nothing_stronger_or_longer_lived_than_itself() {
     key.fails("set app/brief ttl=none").says(1, &["admin"]);
     key.fails("branch app/brief long --ttl 2h").says(1, &["outlive"]);
     key.sh("ramet branch app/brief a --ttl 1m; ramet set app/a ttl=30m; ramet checkpoint app/brief kept; ramet branch app/kept b
-            ramet branch app/a c; ramet delete app/a");
-    for fork in ["b", "c"] {
+            ramet branch app/a c; ramet checkpoint app/a last; ramet delete app/a; ramet branch app/last d");
+    for fork in ["b", "c", "d"] {
         key.fails(format!("set app/{fork} ttl=2h")).says(1, &["outlive"]);
         key.fails(format!("set app/{fork} ttl=none")).says(1, &["outlive"]);
     }
@@ -378,6 +380,11 @@ fn a_key_of_the_first_format_gains_no_right() {
                 request(&ramet, &url, &format!("ramet_{}", digit.repeat(58)), &[]);
             assert!(status == 401 && answer.contains("only for S3"), "{answer}");
         }
+        assert_eq!(s3(&ramet, &keys[1], "PUT", &format!("app--own{round}")), "200");
+        assert_eq!(
+            s3(&ramet, &keys[1], "GET", &format!("app--own{round}--root/etc/shadow")),
+            "403"
+        );
         // This saves them in the present format.
         ramet.sh("", "ramet key create; ramet stop");
     }

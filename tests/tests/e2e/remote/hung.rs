@@ -115,7 +115,7 @@ fn stop_ends_a_daemon_whose_bucket_hangs_and_loses_nothing() {
     let mut command = ramet.command("sync").spawn().unwrap();
     await_parked(&ramet, 1);
     // A request takes two minutes to time out.
-    ramet.sh("", "timeout 100 ramet stop");
+    ramet.try_sh("", "timeout 100 ramet stop").says(1, &["app in the bucket", "the next start"]);
     assert!(!syncer.wait().unwrap().success() && !command.wait().unwrap().success());
     ramet.serve("");
     assert_eq!(read(&ramet, "app/main/note"), "kept\n");

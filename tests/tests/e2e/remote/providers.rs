@@ -41,6 +41,7 @@ fn a_remote_that_cannot_work_is_refused_and_not_saved() {
     for inside in [ramet.path("app/main/x"), ramet.store().join("x")] {
         ramet.fails(format!("remote set file://{}", inside.display())).says(1, &["Ramet's own"]);
     }
+    ramet.ok("create app");
     for command in ["remote show", "sync", "host list", "takeover app/main"] {
         ramet.fails(command).says(1, &["has no remote", "ramet remote set"]);
     }
