@@ -65,6 +65,11 @@ npm_install() {
     [ -d "$tools/npm/node_modules/$1" ] || npm install --silent --prefix "$tools/npm" "$1"
 }
 
+# Into a folder of its own, which is not on the PATH: conda_install_apart FOLDER PACKAGE...
+conda_install_apart() {
+    [ -d "$tools/$1/conda-meta" ] || micromamba create --quiet -y -p "$tools/$1" -c conda-forge "${@:2}"
+}
+
 conda_install() {
     local package verb=install
     have micromamba || { echo "install micromamba: it is needed for $*" >&2; return 1; }

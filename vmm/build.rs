@@ -7,6 +7,7 @@ use std::{env, fs, io, path::PathBuf, process::Command};
 fn main() -> io::Result<()> {
     println!("cargo::rerun-if-changed=guest");
     println!("cargo::rerun-if-changed=src/wire");
+    println!("cargo::rerun-if-changed=../fs/src/disk/trust.rs");
     let variable =
         |name| env::var_os(name).ok_or_else(|| io::Error::other(format!("{name} is not set")));
     let agent = PathBuf::from(variable("OUT_DIR")?).join("agent");

@@ -55,7 +55,11 @@ impl AccessLog {
     }
 
     pub(crate) fn count(&self, branch: &Ref, target: &Target, allowed: bool) {
-        let (id, host, last) = (branch.id().0, target.to_string(), now(branch.volume()));
+        self.count_host(branch, target.to_string(), allowed);
+    }
+
+    pub(crate) fn count_host(&self, branch: &Ref, host: String, allowed: bool) {
+        let (id, last) = (branch.id().0, now(branch.volume()));
         tracing::debug!(branch = branch.label(), host, allowed, "egress");
         let mut volumes = self.volumes.lock();
         let rows = volumes.entry(branch.volume().id().0).or_default();

@@ -3,8 +3,8 @@
 //! - An entry is a note in the volume's scratch tree, which never forks or rolls back. It is synced
 //!   before its request leaves.
 //! - A branch has *seen* an entry if its own tree has a note with the same key, `host NUL id`.
-//! - All branches of a volume descend from one tree, so every entry concerns every branch. A branch
-//!   may act on a host only if it has seen each entry of that host, or is itself still waiting for it.
+//! - An entry concerns every branch of its lineage: the whole volume, but for independent forks. A branch
+//!   may act on a host only if it has seen each such entry of that host, or is itself still waiting for it.
 //! - The check and the new entry are one edit of the scratch tree: of two racing forks, one wins.
 //! - An entry whose sync fails is *withdrawn*, since its request never leaves: it counts for nothing.
 //! - Each host has a scratch tree of its own. With a remote, an entry is committed to the bucket and then
@@ -73,9 +73,19 @@ pub struct Effect {
     pub outcome: Outcome,
     /// The HTTP status of the answer.
     pub status: Option<u16>,
+    /// The id of the independent fork that its branch is or descends from.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lineage: Option<u64>,
+    /// The server itself refuses to do it twice, as with a git push. So it stops nothing, and nothing stops it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub conditional: bool,
 }
 
 impl Effect {
+    fn stops(&self, lineage: Option<u64>) -> bool {
+        self.lineage == lineage && !self.conditional
+    }
+
     fn key(&self) -> Vec<u8> {
         [prefix(&self.action.host), self.id.to_be_bytes().into()].concat()
     }
@@ -150,11 +160,14 @@ impl Ledger {
         in_order(trees.iter().flat_map(|tree| tree.notes(&[])).map(|note| decode(&note?.1)))
     }
 
-    /// The entries that a ref has not seen, oldest first.
+    /// The entries that concern a ref and that it has not seen, oldest first.
     pub fn unseen(&self, files: &Files) -> Result<Vec<Effect>> {
         let (trees, seen) = (self.trees(files.volume())?, files.tree()?);
         let notes = trees.iter().flat_map(|ledger| missing(ledger, &seen, &[]));
-        in_order(notes.map(|note| decode(&note?.1)))
+        let (mut effects, lineage) =
+            (in_order(notes.map(|note| decode(&note?.1)))?, lineage(files)?);
+        effects.retain(|effect| effect.stops(lineage));
+        Ok(effects)
     }
 
     /// Counts a branch's unseen entries as seen, those of one host or all, and returns them.
@@ -180,7 +193,7 @@ impl Ledger {
             return Err(ramet_store::Error::ReadOnly(branch.reference().label()).into());
         }
         action.host = host.host;
-        let effect = Effect { outcome: Outcome::Recorded, ..describe(branch, action) };
+        let effect = Effect { outcome: Outcome::Recorded, ..describe(branch, action)? };
         if done {
             self.enter(branch, &effect, &Arc::default(), false)?.land(branch)?;
             branch.sync()?;
@@ -199,9 +212,10 @@ impl Ledger {
         &self,
         branch: &Files,
         action: Action,
+        conditional: bool,
         awaited: &Arc<Awaited>,
     ) -> Result<(Effect, Flight)> {
-        let effect = describe(branch, action);
+        let effect = Effect { conditional, ..describe(branch, action)? };
         self.claim(branch, &effect, awaited).map(|flight| (effect, flight))
     }
 
@@ -287,10 +301,11 @@ impl Ledger {
 /// Refuses `effect` if `ledger` has an entry for its host that `branch` has not seen, other than its `own`.
 fn check(ledger: &Tree, branch: &Files, effect: &Effect, own: &HashSet<Vec<u8>>) -> Result<()> {
     let (seen, host) = (branch.tree()?, prefix(&effect.action.host));
-    for note in missing(ledger, &seen, &host) {
+    for note in missing(ledger, &seen, &host).take_while(|_| !effect.conditional) {
         let (key, value) = note?;
         if !own.contains(&key)
             && let Some(mut first) = decode(&value)?
+            && first.stops(effect.lineage)
         {
             // A guest reads this, and the first release stored paths whole.
             first.action.path = redact::path(&first.action.path);
@@ -300,20 +315,26 @@ fn check(ledger: &Tree, branch: &Files, effect: &Effect, own: &HashSet<Vec<u8>>)
     Ok(())
 }
 
-fn describe(branch: &Files, mut action: Action) -> Effect {
+fn lineage(files: &Files) -> Result<Option<u64>> {
+    Ok(files.reference().info()?.lineage.map(|id| id.0))
+}
+
+fn describe(branch: &Files, mut action: Action) -> Result<Effect> {
     let cut = |text: &mut String, chars| *text = text.chars().take(chars).collect();
     action.path = redact::path(&action.path);
     cut(&mut action.method, MAX_METHOD_CHARS);
     cut(&mut action.path, MAX_PATH_CHARS);
     action.body_hash.iter_mut().for_each(|hash| cut(hash, MAX_HASH_CHARS));
-    Effect {
+    Ok(Effect {
         id: branch.volume().next_number(),
         time: access_log::now(branch.volume()),
         branch: branch.reference().label(),
         action,
         outcome: Outcome::Unknown,
         status: None,
-    }
+        lineage: lineage(branch)?,
+        conditional: false,
+    })
 }
 
 fn prefix(host: &str) -> Vec<u8> {

@@ -1,6 +1,6 @@
 //! A guest's only way out.
 //!
-//! A [`Session`] is an HTTP proxy for one running guest. It admits what the [`Rules`] list, adds
+//! A [`Session`] is the proxy of one running guest. It admits what the [`Rules`] list, adds
 //! [`Secrets`] that the guest never sees, and writes each effect to the [`Ledger`] before it lets
 //! it out. Rules, secrets and the certificate authority are files outside every volume, so they
 //! never roll back and never upload.
@@ -29,7 +29,7 @@ pub use self::error::{Error, Result};
 pub use self::ledger::{Action, Effect, Ledger, Outcome};
 pub use self::network::{Network, Resolver};
 pub use self::policy::{Pattern, Rule, Rules, Scope, Verdict, parse_list};
-pub use self::proxy::{Limits, Pipe, Session};
+pub use self::proxy::{Limits, Piece, Pipe, Session};
 pub use self::secrets::{Audience, Binding, Placement, Secrets};
 
 /// How long what belongs to a volume can outlast it.

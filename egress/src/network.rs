@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
+use hyper_util::client::proxy::matcher::Matcher;
 use tokio_rustls::rustls::crypto::{CryptoProvider, ring};
 use tokio_rustls::rustls::{ClientConfig, RootCertStore};
 
@@ -20,6 +21,8 @@ pub enum Resolver {
 pub struct Network {
     resolver: Resolver,
     roots: Option<Arc<RootCertStore>>,
+    /// Which connections go through a company's proxy.
+    pub proxy: Option<Matcher>,
     /// Made at first use: reading the system's authorities would slow every start of the daemon.
     client: OnceLock<Arc<ClientConfig>>,
 }
@@ -27,7 +30,7 @@ pub struct Network {
 impl Network {
     /// With no `roots` it trusts the system's, or those of `$SSL_CERT_FILE` and `$SSL_CERT_DIR`.
     pub fn new(resolver: Resolver, roots: Option<RootCertStore>) -> Self {
-        Self { resolver, roots: roots.map(Arc::new), client: OnceLock::new() }
+        Self { resolver, roots: roots.map(Arc::new), proxy: None, client: OnceLock::new() }
     }
 
     pub(crate) async fn resolve(&self, name: &str) -> io::Result<Vec<IpAddr>> {

@@ -3,7 +3,7 @@
 use ramet_store::codec::{Reader, Writer};
 use ramet_store::{Timestamp, Volume};
 
-/// As an owner or a group: whoever views the file. That is the daemon's user on a mount, and root
+/// As an owner or a group: whoever views the file. That is the daemon's user on a mount, and the machine's user
 /// in a guest, so a repository made on one side is not a stranger's on the other.
 pub const VIEWER: u32 = u32::MAX;
 

@@ -16,6 +16,7 @@ pub mod keys;
 pub mod ledger;
 pub mod machines;
 pub mod mounts;
+pub mod ports;
 pub mod refs;
 pub mod remote;
 pub mod review;

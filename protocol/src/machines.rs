@@ -20,9 +20,27 @@ pub struct MachineRequest {
     pub environment: Vec<String>,
     #[serde(default)]
     pub shares: Vec<ShareView>,
+    /// `USER[:GROUP]`, whom commands run as and the branch's files belong to. By default, root.
+    pub user: Option<String>,
+    /// Where the guest sees its branch. By default, `/workspace`.
+    pub at: Option<String>,
+    /// Suspends it once it has had no job, command or connection for this long.
+    pub idle_seconds: Option<u64>,
     /// Only checks that the machine can be made.
     #[serde(default)]
     pub dry_run: bool,
+}
+
+/// What is left out stays. Memory, CPUs and the disk's size change at the next cold boot.
+#[derive(Deserialize, Serialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct MachineChange {
+    pub memory_mib: Option<u32>,
+    pub cpus: Option<u8>,
+    /// It can only grow.
+    pub disk_bytes: Option<u64>,
+    /// 0 for never.
+    pub idle_seconds: Option<u64>,
 }
 
 /// Another ref, mounted in the guest.
@@ -55,6 +73,11 @@ pub struct MachineView {
     pub cpus: u8,
     pub disk_bytes: u64,
     pub shares: Vec<ShareView>,
+    /// Whom commands run as.
+    pub user: String,
+    /// Where the guest sees its branch.
+    pub at: String,
+    pub idle_seconds: Option<u64>,
     /// What the request's sender should know, such as that a boot was cold.
     pub notices: Vec<String>,
 }

@@ -107,6 +107,9 @@ pub struct BranchRequest {
     /// Deletes the branches after this long.
     #[schema(minimum = 1)]
     pub ttl_seconds: Option<u64>,
+    /// Each is a job of its own: its effects and those of the volume's other branches do not stop each other.
+    #[serde(default)]
+    pub independent: bool,
     /// A retry with the same id returns the first branches, and makes no others.
     pub request_id: Option<String>,
 }

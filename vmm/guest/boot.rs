@@ -35,7 +35,9 @@ pub fn enter_root_disk() -> io::Result<()> {
     if !fs::metadata("/etc/hosts").is_ok_and(|hosts| hosts.len() > 0) {
         let _ = fs::write("/etc/hosts", "127.0.0.1 localhost\n::1 localhost\n");
     }
-    sys::raise_loopback()
+    fs::create_dir_all("/dev/ramet")?;
+    sys::raise_file_limit()?;
+    sys::raise("lo")
 }
 
 /// Waits for a device that its driver announces in the background.

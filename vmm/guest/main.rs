@@ -3,11 +3,19 @@
 
 mod boot;
 mod channel;
+mod dns;
 mod exec;
+mod job;
+mod ports;
 mod proxy;
 mod relay;
 mod stale;
 mod sys;
+mod trust;
+#[path = "../../fs/src/disk/trust.rs"]
+mod trust_stores;
+mod tun;
+mod watchers;
 #[expect(dead_code, unused_imports, reason = "the host uses the rest")]
 #[path = "../src/wire/mod.rs"]
 mod wire;
@@ -17,11 +25,14 @@ use std::io::{self, BufReader};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
 
-use wire::{Control, Event, Mux, Request, Side, Stream, Tag};
+use wire::{Control, Event, Mux, Request, Side, Stream, Tag, ability};
 
 struct Agent {
     workload: workload::Workload,
+    jobs: job::Jobs,
     mounts: relay::Mounts,
+    trust: trust::Trust,
+    abilities: u64,
     /// The arrival of the newest `Freeze` or `Wake` that has had an effect.
     newest_switch: Mutex<u64>,
 }
@@ -38,8 +49,16 @@ fn run() -> io::Result<std::convert::Infallible> {
         return Err(io::Error::other("the agent runs only as process 1 of a guest"));
     }
     boot::enter_root_disk()?;
+    let mux = Mux::new(Side::Guest);
+    proxy::start(mux.clone()).map_err(context("offer the proxy"))?;
+    let network = tun::start(mux.clone()).inspect_err(|error| {
+        println!("programs get the proxy's variables, and no network: {error}")
+    });
     let agent = Arc::new(Agent {
         workload: workload::Workload::new()?,
+        jobs: job::Jobs::default(),
+        trust: trust::Trust::default(),
+        abilities: ability::JOBS | ability::PORTS | network.map_or(0, |()| ability::NETWORK),
         mounts: relay::Mounts::default(),
         newest_switch: Mutex::default(),
     });
@@ -47,8 +66,6 @@ fn run() -> io::Result<std::convert::Infallible> {
         let agent = agent.clone();
         move || agent.workload.reap()
     });
-    let mux = Mux::new(Side::Guest);
-    proxy::start(mux.clone()).map_err(context("offer the proxy"))?;
     let mut arrival = 0;
     loop {
         let connection = channel::dial()?;
@@ -86,7 +103,19 @@ impl Agent {
 
     fn serve(&self, request: Request, arrival: u64, stream: &Arc<Stream>) -> io::Result<()> {
         match request {
-            Request::Exec(command) => return exec::run(&self.workload, &command, stream),
+            Request::Exec(command) => {
+                self.trust.renew();
+                return exec::run(&self.workload, &self.jobs, &command, stream);
+            }
+            Request::Jobs => return self.jobs.list(stream),
+            Request::Attach { job, follow } => return self.jobs.get(job)?.attach(stream, follow),
+            Request::Signal { job, signal } => {
+                self.jobs.get(job)?.signal(signal.try_into().map_err(io::Error::other)?)
+            }
+            Request::Dial { port } => return ports::dial(port, stream),
+            Request::Grow { bytes } => {
+                sys::grow_root_disk(bytes).map_err(context("grow the root disk"))?
+            }
             Request::Mount { directory, read_only } => {
                 return self.mounts.attach(&directory, read_only, stream);
             }
@@ -95,7 +124,7 @@ impl Agent {
                 sys::set_clock(time_ns)?;
                 sys::reseed(&entropy)?;
                 sys::set_host_name(&host_name)?;
-                proxy::trust(&certificate);
+                self.trust.set(certificate);
                 self.mounts.release();
                 self.workload.set_frozen(false)?;
             }
@@ -107,17 +136,17 @@ impl Agent {
                 self.mounts.drain();
             }
             Request::Forget { directory } => self.mounts.forget(&directory)?,
-            Request::Ping => {}
-            Request::Connect => return Err(io::ErrorKind::Unsupported.into()),
+            Request::Ping => return stream.send_number(Tag::Done, self.abilities),
+            Request::Connect | Request::Reach { .. } => {
+                return Err(io::ErrorKind::Unsupported.into());
+            }
             Request::Sync => sys::sync(),
             Request::Shutdown => {
                 self.workload.end();
                 sys::sync();
                 sys::mount("", "/", "", sys::MS_REMOUNT | sys::MS_RDONLY, "")?;
             }
-            Request::Kill { pid } => {
-                sys::kill(-i32::try_from(pid).map_err(io::Error::other)?, sys::SIGKILL)
-            }
+            Request::Kill { pid } => self.jobs.kill_process(pid),
         }
         stream.send_number(Tag::Done, 0)
     }

@@ -13,6 +13,7 @@ use std::os::fd::AsRawFd;
 use std::sync::{Arc, Condvar, Mutex, PoisonError, mpsc};
 use std::thread;
 
+use crate::watchers::Watchers;
 use crate::wire::{Stream, Tag, fuse};
 use crate::{context, lock, stale, sys};
 
@@ -24,6 +25,7 @@ pub struct Mounts(Mutex<HashMap<String, Arc<Relay>>>);
 struct Relay {
     device: File,
     flags: u64,
+    watchers: Watchers,
     state: Mutex<State>,
     changed: Condvar,
 }
@@ -102,8 +104,13 @@ impl Relay {
         let options =
             format!("fd={fd},rootmode=40000,user_id=0,group_id=0,allow_other,default_permissions");
         sys::mount("ramet", directory, "fuse", flags, &options)?;
-        let relay =
-            Arc::new(Self { device, flags, state: Mutex::default(), changed: Condvar::new() });
+        let relay = Arc::new(Self {
+            device,
+            flags,
+            watchers: Watchers::start(directory.into()),
+            state: Mutex::default(),
+            changed: Condvar::new(),
+        });
         let collector = relay.clone();
         thread::spawn(move || collector.collect());
         Ok(relay)
@@ -114,7 +121,7 @@ impl Relay {
         let mut buffer = vec![0; fuse::MESSAGE_BYTES_MAX];
         loop {
             let request = match (&self.device).read(&mut buffer) {
-                Ok(length) => &buffer[..length],
+                Ok(length) => self.watchers.disarm(&mut buffer[..length]),
                 Err(error)
                     if matches!(
                         error.kind(),
@@ -188,6 +195,7 @@ impl Relay {
             for notification in std::iter::once(first).chain(notifications.try_iter().take(1024)) {
                 // The kernel refuses news of a file that it has not cached.
                 let _ = (&self.device).write(&notification);
+                self.watchers.hear(&notification);
                 count += 1;
             }
             let _ = stream.send_number(Tag::Notified, count);

@@ -11,10 +11,9 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use crate::sys;
-use crate::workload::CGROUP;
 
-const INVAL_INODE: u32 = 2;
-const INVAL_ENTRY: u32 = 3;
+pub const INVAL_INODE: u32 = 2;
+pub const INVAL_ENTRY: u32 = 3;
 const EXPIRE_ONLY: u32 = 1;
 
 pub fn forget(directory: &str, flags: u64, device: &File) -> io::Result<()> {
@@ -64,14 +63,19 @@ pub fn forget(directory: &str, flags: u64, device: &File) -> io::Result<()> {
 
 /// The links in `/proc` to every working directory, open file and mapped file.
 fn held_files() -> impl Iterator<Item = PathBuf> {
-    let list = |directory: PathBuf| {
-        fs::read_dir(directory).into_iter().flatten().flatten().map(|entry| entry.path())
-    };
-    let processes = fs::read_to_string(format!("{CGROUP}/cgroup.procs")).unwrap_or_default();
-    let processes: Vec<_> = processes.lines().map(|pid| Path::new("/proc").join(pid)).collect();
-    processes.into_iter().flat_map(move |at| {
+    processes().flat_map(|at| {
         list(at.join("fd")).chain(list(at.join("map_files"))).chain([at.join("cwd")])
     })
+}
+
+/// The folder in `/proc` of each.
+pub fn processes() -> impl Iterator<Item = PathBuf> {
+    list("/proc".into())
+        .filter(|at| at.file_name().is_some_and(|name| name.as_bytes()[0].is_ascii_digit()))
+}
+
+pub fn list(directory: PathBuf) -> impl Iterator<Item = PathBuf> {
+    fs::read_dir(directory).into_iter().flatten().flatten().map(|entry| entry.path())
 }
 
 fn notify(mut device: &File, code: u32, body: &[u8]) {

@@ -3,13 +3,18 @@
 use std::ffi::{CString, c_char, c_int, c_long, c_ulong, c_void};
 use std::fs::File;
 use std::io;
+use std::net::Ipv4Addr;
 use std::os::fd::{AsRawFd, FromRawFd, RawFd};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 
-use crate::wire::WindowSize;
+use crate::wire::{Account, WindowSize};
 
 pub const MS_RDONLY: c_ulong = 1;
 pub const MS_REMOUNT: c_ulong = 32;
 pub const MS_NOATIME: c_ulong = 1024;
+pub const MS_BIND: c_ulong = 4096;
 pub const MS_MOVE: c_ulong = 8192;
 pub const SIGKILL: c_int = 9;
 pub const SIGTERM: c_int = 15;
@@ -31,6 +36,13 @@ mod c {
         pub safe fn clock_settime(clock: c_int, time: &[i64; 2]) -> c_int;
         pub safe fn waitpid(pid: c_int, status: &mut c_int, options: c_int) -> c_int;
         pub safe fn waitid(kind: c_int, id: u32, info: &mut [u64; 16], options: c_int) -> c_int;
+        pub safe fn setrlimit(resource: c_int, limits: &[u64; 2]) -> c_int;
+        pub safe fn gettid() -> u32;
+        pub safe fn open_by_handle_at(mount: c_int, handle: &[u32; 5], flags: c_int) -> c_int;
+        pub fn utimensat(at: c_int, path: *const c_char, times: &[i64; 4], flags: c_int) -> c_int;
+        pub safe fn setuid(uid: u32) -> c_int;
+        pub safe fn setgid(gid: u32) -> c_int;
+        pub fn setgroups(count: usize, groups: *const u32) -> c_int;
         pub fn connect(socket: c_int, address: *const c_void, length: u32) -> c_int;
         pub fn ioctl(fd: c_int, request: c_ulong, ...) -> c_int;
         pub fn poll(fds: *mut PollFd, count: c_ulong, timeout_ms: c_int) -> c_int;
@@ -112,12 +124,98 @@ pub fn reseed(entropy: &[u8]) -> io::Result<()> {
     tell(&device, RNDRESEEDCRNG, &0)
 }
 
-pub fn raise_loopback() -> io::Result<()> {
+/// An `ifreq`: an interface's name, and a value.
+fn interface(name: &str, value: &[u8]) -> [u8; 40] {
+    let mut request = [0; 40];
+    request[..name.len()].copy_from_slice(name.as_bytes());
+    request[16..16 + value.len()].copy_from_slice(value);
+    request
+}
+
+/// A `sockaddr_in`.
+fn socket_address(address: Ipv4Addr) -> [u8; 16] {
+    let [a, b, c, d] = address.octets();
+    [2, 0, 0, 0, a, b, c, d, 0, 0, 0, 0, 0, 0, 0, 0]
+}
+
+fn tell_network<T>(request: c_ulong, argument: &T) -> io::Result<()> {
+    tell(&own(c::socket(2, 2 | O_CLOEXEC, 0))?, request, argument)
+}
+
+pub fn raise(name: &str) -> io::Result<()> {
     const SIOCSIFFLAGS: c_ulong = 0x8914;
-    let mut request = [0u8; 40];
-    request[..2].copy_from_slice(b"lo");
-    request[16] = 1; // IFF_UP
-    tell(&own(c::socket(2, 2 | O_CLOEXEC, 0))?, SIOCSIFFLAGS, &request)
+    tell_network(SIOCSIFFLAGS, &interface(name, &[1]))
+}
+
+/// Makes an interface with `address` that is the route to everywhere. The file reads and writes its packets.
+pub fn open_tun(name: &std::ffi::CStr, address: Ipv4Addr, packet_bytes: u32) -> io::Result<File> {
+    const TUNSETIFF: c_ulong = 0x4004_54ca;
+    const TUN_WITHOUT_HEADER: u16 = 0x1001;
+    const SIOCADDRT: c_ulong = 0x890b;
+    const SIOCSIFADDR: c_ulong = 0x8916;
+    const SIOCSIFMTU: c_ulong = 0x8922;
+    let (text, device) =
+        (&name.to_string_lossy(), File::options().read(true).write(true).open("/dev/net/tun")?);
+    let mut request = interface(text, &TUN_WITHOUT_HEADER.to_le_bytes());
+    // SAFETY: this request reads and writes an `ifreq`.
+    check(unsafe { c::ioctl(device.as_raw_fd(), TUNSETIFF, &raw mut request) })?;
+    tell_network(SIOCSIFADDR, &interface(text, &socket_address(address)))?;
+    tell_network(SIOCSIFMTU, &interface(text, &packet_bytes.to_le_bytes()))?;
+    raise(text)?;
+    // An `rtentry`: its destination, its mask, the flag that says "up", and its device.
+    let mut route = [0u8; 120];
+    route[8..24].copy_from_slice(&socket_address(Ipv4Addr::UNSPECIFIED));
+    route[40..56].copy_from_slice(&socket_address(Ipv4Addr::UNSPECIFIED));
+    route[56] = 1;
+    route[88..96].copy_from_slice(&name.as_ptr().expose_provenance().to_le_bytes());
+    tell_network(SIOCADDRT, &route).map(|()| device)
+}
+
+/// To what a host's services get.
+pub fn raise_file_limit() -> io::Result<()> {
+    const RLIMIT_NOFILE: c_int = 7;
+    check(c::setrlimit(RLIMIT_NOFILE, &[1 << 16, 1 << 20])).map(drop)
+}
+
+pub fn become_user(account: &Account) -> io::Result<()> {
+    // SAFETY: the pointer and the count are those of one vector.
+    check(unsafe { c::setgroups(account.groups.len(), account.groups.as_ptr()) })?;
+    check(c::setgid(account.gid))?;
+    check(c::setuid(account.uid)).map(drop)
+}
+
+pub fn thread_id() -> u32 {
+    c::gettid()
+}
+
+/// Names a file that the kernel has cached of a FUSE mount, by its node.
+pub fn open_node(mount: &File, node: u64) -> io::Result<File> {
+    const O_PATH: c_int = 0o10000000;
+    const FUSE_HANDLE: u32 = 0x81;
+    let [high, low] = [node >> 32, node & 0xffff_ffff].map(|half| u32::try_from(half).unwrap_or(0));
+    // Its length, its type, the node, and a generation that is always 0.
+    own(c::open_by_handle_at(
+        mount.as_raw_fd(),
+        &[12, FUSE_HANDLE, high, low, 0],
+        O_PATH | O_CLOEXEC,
+    ))
+}
+
+/// Sets a file's time of modification alone, which inotify reports as a write.
+pub fn touch(path: &Path, follow: bool) -> io::Result<()> {
+    const AT_FDCWD: c_int = -100;
+    const AT_SYMLINK_NOFOLLOW: c_int = 0x100;
+    const OMIT_AND_NOW: [i64; 4] = [0, (1 << 30) - 2, 0, (1 << 30) - 1];
+    let (path, flags) =
+        (CString::new(path.as_os_str().as_bytes())?, if follow { 0 } else { AT_SYMLINK_NOFOLLOW });
+    // SAFETY: the string outlives the call.
+    check(unsafe { c::utimensat(AT_FDCWD, path.as_ptr(), &OMIT_AND_NOW, flags) }).map(drop)
+}
+
+pub fn grow_root_disk(bytes: u64) -> io::Result<()> {
+    const EXT4_IOC_RESIZE_FS: c_ulong = 0x4008_6610;
+    let root = File::open("/")?;
+    tell(&root, EXT4_IOC_RESIZE_FS, &(bytes / root.metadata()?.blksize()))
 }
 
 pub fn dial_host(port: u32) -> io::Result<File> {

@@ -1,4 +1,4 @@
-//! Every process but the agent. They share one cgroup, so that they can be frozen at once.
+//! Every process but the agent. They are all below one cgroup, so that they can be frozen at once.
 
 use std::collections::HashMap;
 use std::fs::{self, File};
@@ -9,12 +9,12 @@ use std::sync::{Condvar, Mutex};
 use std::thread::sleep;
 use std::time::Duration;
 
+use crate::wire::Account;
 use crate::{lock, sys};
 
 pub const CGROUP: &str = "/sys/fs/cgroup/workload";
 
 pub struct Workload {
-    members: File,
     freezer: File,
     /// Where each command's exit status goes. Held across a spawn, so that none is reaped unheard.
     waiting: Mutex<HashMap<u32, PipeWriter>>,
@@ -25,18 +25,25 @@ impl Workload {
     pub fn new() -> io::Result<Self> {
         fs::create_dir(CGROUP)?;
         // The kernel never picks process 1 when memory runs out, so a greedy command ends and the agent lives.
-        let open = |name| File::options().write(true).open(format!("{CGROUP}/{name}"));
-        let (members, freezer) = (open("cgroup.procs")?, open("cgroup.freeze")?);
-        Ok(Self { members, freezer, waiting: Mutex::default(), spawned: Condvar::new() })
+        let freezer = File::options().write(true).open(format!("{CGROUP}/cgroup.freeze"))?;
+        Ok(Self { freezer, waiting: Mutex::default(), spawned: Condvar::new() })
     }
 
-    /// Starts `command` in a session of its own. The pipe will carry one byte, its exit status.
-    pub fn spawn(&self, mut command: Command, terminal: bool) -> io::Result<(u32, PipeReader)> {
-        let members = self.members.try_clone()?;
+    /// Starts `command` in `cgroup`, in a session of its own. The pipe will carry one byte, its exit status.
+    pub fn spawn(
+        &self,
+        mut command: Command,
+        cgroup: &str,
+        account: Account,
+        terminal: bool,
+    ) -> io::Result<(u32, PipeReader)> {
+        let members = File::options().write(true).open(format!("{cgroup}/cgroup.procs"))?;
         // SAFETY: the hook makes system calls only, and neither allocates nor locks.
         unsafe {
             command.pre_exec(move || {
-                (&members).write_all(b"0").and_then(|()| sys::start_session(terminal))
+                (&members).write_all(b"0")?;
+                sys::start_session(terminal)?;
+                sys::become_user(&account)
             })
         };
         let (status, report) = io::pipe()?;

@@ -13,6 +13,8 @@ pub enum Error {
     NoMachine(String),
     #[error("{why}")]
     Refused { why: String, hint: String },
+    #[error("its machine has a ref at {0} that is beyond the key")]
+    Share(String),
     /// The host lacks a program, a kernel or a device.
     #[error("{what}")]
     Missing { what: String, hint: String },
@@ -82,7 +84,7 @@ impl Error {
             Self::Disk(error) => error.hint(),
             Self::Files(error) => error.hint(),
             Self::Egress(error) => error.hint(),
-            Self::Hypervisor(_) | Self::Agent(_) | Self::Io { .. } => None,
+            Self::Share(_) | Self::Hypervisor(_) | Self::Agent(_) | Self::Io { .. } => None,
         }
     }
 
@@ -91,6 +93,7 @@ impl Error {
         match self {
             Self::NoMachine(_) => "no_machine",
             Self::Refused { .. } => "refused",
+            Self::Share(_) => "forbidden",
             Self::Missing { .. } => "missing",
             Self::Image(_) | Self::Archive(_) => "bad_image",
             Self::Kernel(_) | Self::Silent(_) => "bad_kernel",

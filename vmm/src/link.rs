@@ -110,6 +110,11 @@ impl Link {
         self.answer(&self.open(request)?).map(drop)
     }
 
+    /// What the agent [can do](wire::ability).
+    pub fn abilities(&self) -> Result<u64> {
+        self.answer(&self.open(&Request::Ping)?)
+    }
+
     /// The number in the first answer of a stream.
     pub fn answer(&self, stream: &Stream) -> Result<u64> {
         loop {

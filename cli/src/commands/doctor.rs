@@ -44,6 +44,7 @@ impl Doctor {
             Check::new("store", check_store(context.client.store()?)),
             Check::new("fuse", fuse.map_err(Error::from)),
         ];
+        checks.extend(check_namespaces());
         checks.extend(check_machines(context.client.store()?));
         match context.client.without_start().get::<Status>("/v1/status") {
             Ok(status) => checks.extend(check_daemon(status)),
@@ -90,6 +91,20 @@ fn check_store(store: &StoreDir) -> Result<String> {
             .hint("free some of the disk, or delete refs and run `ramet gc`"));
     }
     Ok(detail)
+}
+
+/// Ubuntu's AppArmor keeps the user namespace that `run` needs from a program with no profile.
+fn check_namespaces() -> Option<Check> {
+    let setting =
+        std::fs::read_to_string("/proc/sys/kernel/apparmor_restrict_unprivileged_userns").ok()?;
+    let profile = std::fs::read_to_string("/proc/self/attr/current").unwrap_or_default();
+    let is_barred = setting.trim() == "1"
+        && profile.trim() == "unconfined"
+        && !rustix::process::geteuid().is_root();
+    let hint = "echo \"profile ramet $(realpath \"$(command -v ramet)\") flags=(unconfined) { userns, }\" | \
+                sudo tee /etc/apparmor.d/ramet && sudo apparmor_parser -r /etc/apparmor.d/ramet";
+    let detail = "AppArmor denies `ramet run` its user namespace".into();
+    is_barred.then(|| Check { name: "run", ok: true, detail, hint: Some(hint.into()) })
 }
 
 /// All else works without machines, so what they lack is advice and fails nothing.

@@ -58,6 +58,9 @@ pub struct Branch {
     /// Delete the branches after this long, such as 30m, 2h or 7d
     #[arg(long, value_name = "DURATION", value_parser = units::parse_duration)]
     ttl: Option<Duration>,
+    /// Make each a job of its own, whose effects and other branches' do not stop each other
+    #[arg(long)]
+    independent: bool,
     /// Makes a retry safe: the same id returns the first result
     #[arg(long, value_name = "ID")]
     request_id: Option<String>,
@@ -69,6 +72,7 @@ impl Branch {
             name: self.source.sibling(&self.name)?,
             count: self.count,
             ttl_seconds: self.ttl.map(|ttl| ttl.as_secs()),
+            independent: self.independent,
             request_id: self.request_id,
         };
         let branches: Vec<RefView> =

@@ -3,6 +3,7 @@
 pub mod api;
 mod metrics;
 mod network;
+mod port_links;
 mod s3;
 mod socket;
 

@@ -2,7 +2,8 @@
 //!
 //! - Every request needs a key, and its streams end when that key does.
 //! - A page in a browser gets nothing: not from another origin, nor by pointing its own name at this address.
-//! - An upload that stalls is cut. Only a command's input may be silent for long.
+//! - An upload that stalls is cut. Only a command's input, or a connection to a guest, may be silent for long.
+//! - A host name that begins with a link's token never reaches the API.
 
 use std::io;
 use std::net::IpAddr;
@@ -22,9 +23,11 @@ use ramet_protocol::{Error, Result};
 use tokio_stream::StreamExt;
 
 use super::api::Api;
+use super::port_links;
 use crate::service::Service;
 use crate::state::Daemon;
 use crate::state::listeners::Site;
+use crate::state::port_links::is_token;
 
 /// How long an upload may bring nothing. Its sender may be reading a pipe.
 const UPLOAD_PATIENCE: Duration = Duration::from_secs(300);
@@ -86,11 +89,20 @@ impl Answer for Network {
     type Body = Body;
 
     async fn answer(&self, request: Request<Incoming>) -> Response {
+        let host = request.headers().get(header::HOST).and_then(|host| host.to_str().ok());
+        if let Some((token, _)) =
+            host.and_then(|host| host.split_once('.')).filter(|(label, _)| is_token(label))
+        {
+            return port_links::answer(&self.daemon, &token.to_ascii_lowercase(), request).await;
+        }
         let service = match self.admit(&request) {
             Ok(service) => service,
             Err(error) => return error.into_response(),
         };
-        let patience = if request.uri().path().ends_with("/machine/exec") {
+        let patience = if ["/machine/exec", "/machine/attach", "/machine/connect"]
+            .iter()
+            .any(|end| request.uri().path().ends_with(end))
+        {
             COMMAND_PATIENCE
         } else {
             UPLOAD_PATIENCE

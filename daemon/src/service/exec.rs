@@ -1,16 +1,18 @@
 //! Commands in a guest.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use ramet_protocol::exec::{ExecEvent, ExecInput, ExecRequest};
+use ramet_fs::Files;
+use ramet_protocol::exec::*;
+use ramet_protocol::keys::Right::Exec;
 use ramet_protocol::refs::RefPath;
-use ramet_protocol::{Doing, Error, Result};
+use ramet_protocol::{Doing, Error, Result, units};
 use ramet_vmm::link::patience;
-use ramet_vmm::machine::{Execution, Output};
-use ramet_vmm::wire::{Command, WindowSize};
+use ramet_vmm::machine::{Execution, Machines, Output, Start};
+use ramet_vmm::wire::{Command, JobInfo, WindowSize};
 use tokio::sync::mpsc;
 
 use super::Service;
@@ -18,41 +20,130 @@ use super::Service;
 /// How soon a timeout, or a client that has left, is noticed.
 const TICK: Duration = Duration::from_millis(100);
 
+/// The later lines of a request.
+pub type Feed = Box<dyn Iterator<Item = Result<ExecInput>> + Send>;
+
 impl Service {
+    /// Checks a request, has `start` begin it in the guest, and records that. Also returns the notices.
+    fn start_command<T>(
+        &self,
+        at: &RefPath,
+        request: ExecRequest,
+        start: impl FnOnce(&Machines, &Files, Command) -> ramet_vmm::Result<(Start, T)>,
+    ) -> Result<(T, Vec<String>)> {
+        let ExecRequest { command: arguments, environment, directory, terminal, timeout_ms, user } =
+            request;
+        let begin = || -> Result<_> {
+            let files = self.open(at, (Exec, "vm exec"))?;
+            let program =
+                arguments.first().cloned().ok_or_else(|| Error::misuse("the command is empty"))?;
+            let terminal = terminal.map(|(rows, columns)| WindowSize { rows, columns });
+            let (user, timeout_ms) =
+                (user.unwrap_or_default(), timeout_ms.map_or(0, |time| time.max(1)));
+            let command = Command {
+                arguments,
+                environment,
+                directory,
+                terminal,
+                user,
+                timeout_ms,
+                detach: false,
+            };
+            let (start, begun) =
+                self.run_guest(&files, "vm exec", |machines| start(machines, &files, command))?;
+            // Arguments may hold secrets, and so may a whole line that was given as the program by mistake.
+            self.record_on(&files, "vm exec", program.split([' ', '=']).next().unwrap_or_default());
+            Ok((begun, self.start_notices(&files, &start)?))
+        };
+        begin().doing(format_args!("run a command in {}", at.label()))
+    }
+
     /// Starts a command. The end of `input` is that of its standard input, and dropping the events kills it.
     pub fn exec(
         &self,
         at: &RefPath,
         request: ExecRequest,
-        input: impl Iterator<Item = Result<ExecInput>> + Send + 'static,
+        input: Feed,
     ) -> Result<mpsc::Receiver<ExecEvent>> {
-        let ExecRequest { command: arguments, environment, directory, terminal, timeout_ms } =
-            request;
-        let begin = || -> Result<_> {
-            let files = self.open_to_run(at, "vm exec")?;
-            let program =
-                arguments.first().cloned().ok_or_else(|| Error::misuse("the command is empty"))?;
-            let terminal = terminal.map(|(rows, columns)| WindowSize { rows, columns });
-            let command = Command { arguments, environment, directory, terminal };
-            let (start, execution) = self.daemon.machines.exec(&files, command)?;
-            // Arguments may hold secrets, and so may a whole line that was given as the program by mistake.
-            self.record_on(&files, "vm exec", program.split([' ', '=']).next().unwrap_or_default());
-            let (execution, notices) = (Arc::new(execution), self.start_notices(&files, &start)?);
-            // Threads of their own: a command may run for days, and the daemon's end does not wait for it.
-            let (fed, (events, stream)) = (execution.clone(), mpsc::channel(8));
-            thread::Builder::new().name("exec-input".into()).spawn(move || feed(&fed, input))?;
-            let report = move || {
-                Report { execution, events }.run(notices, timeout_ms.map(Duration::from_millis))
-            };
-            thread::Builder::new().name("exec-output".into()).spawn(report)?;
-            Ok(stream)
+        let timeout = request.timeout_ms.map(Duration::from_millis);
+        let (execution, notices) = self.start_command(at, request, Machines::exec)?;
+        converse(execution, input, notices, timeout)
+    }
+
+    pub fn start_job(&self, at: &RefPath, request: ExecRequest) -> Result<JobStarted> {
+        self.start_command(at, request, Machines::start_job)
+            .map(|(id, notices)| JobStarted { id, notices })
+    }
+
+    pub fn list_jobs(&self, at: &RefPath) -> Result<Vec<JobView>> {
+        let files = self.open(at, (Exec, "vm jobs"))?;
+        // A guest gives these times, so they are kept within what a date can show.
+        let time =
+            |seconds: u64| units::rfc3339(UNIX_EPOCH + Duration::from_secs(seconds.min(1 << 35)));
+        let view = |JobInfo { id, arguments, user, detached, terminal, started, ended }| JobView {
+            id,
+            command: arguments,
+            user: if user.is_empty() { "root".into() } else { user },
+            detached,
+            terminal,
+            started: time(started),
+            ended: ended.map(|(ended, _)| time(ended)),
+            status: ended.map(|(_, status)| status),
         };
-        begin().doing(format_args!("run a command in {}", at.label()))
+        Ok(self
+            .run_guest(&files, "vm jobs", |machines| machines.jobs(&files))?
+            .into_iter()
+            .map(view)
+            .collect())
+    }
+
+    /// As [`Self::exec`] for a job, which outlives the input and the events.
+    pub fn attach(
+        &self,
+        at: &RefPath,
+        AttachRequest { job, follow }: AttachRequest,
+        input: Feed,
+    ) -> Result<mpsc::Receiver<ExecEvent>> {
+        let files = self.open(at, (Exec, "vm attach"))?;
+        let execution =
+            self.run_guest(&files, "vm attach", |machines| machines.attach(&files, job, follow))?;
+        if follow {
+            self.record_on(&files, "vm attach", format_args!("job {job}"));
+        }
+        converse(execution, Box::new(input.take_while(move |_| follow)), Vec::new(), None)
+    }
+
+    pub fn kill_job(&self, at: &RefPath, &KillRequest { job, signal }: &KillRequest) -> Result<()> {
+        let (files, signal) = (self.open(at, (Exec, "vm kill"))?, signal.unwrap_or(9));
+        if !(1..=64).contains(&signal) {
+            return Err(Error::misuse("a signal's number is from 1 to 64"));
+        }
+        self.run_guest(&files, "vm kill", |machines| machines.signal(&files, job, signal))?;
+        self.record_on(&files, "vm kill", format_args!("job {job}, signal {signal}"));
+        Ok(())
     }
 }
 
-fn feed(execution: &Execution, input: impl Iterator<Item = Result<ExecInput>>) -> Result<()> {
+/// On threads of their own: a command may run for days, and the daemon's end does not wait for it.
+fn converse(
+    execution: Execution,
+    input: Feed,
+    notices: Vec<String>,
+    timeout: Option<Duration>,
+) -> Result<mpsc::Receiver<ExecEvent>> {
+    let (execution, (events, stream)) = (Arc::new(execution), mpsc::channel(8));
+    let fed = Arc::downgrade(&execution);
+    thread::Builder::new().name("exec-input".into()).spawn(move || feed(&fed, input))?;
+    thread::Builder::new()
+        .name("exec-output".into())
+        .spawn(move || Report { execution, events }.run(notices, timeout))?;
+    Ok(stream)
+}
+
+/// A client that keeps its input open does not keep a command that is over in use.
+fn feed(execution: &Weak<Execution>, input: Feed) -> Result<()> {
     for next in input {
+        let Some(execution) = execution.upgrade() else { return Ok(()) };
         // A write fails once the command has ended, and what it left in the background must live on.
         match next {
             Ok(ExecInput::Resize(rows, columns)) => {
@@ -65,7 +156,7 @@ fn feed(execution: &Execution, input: impl Iterator<Item = Result<ExecInput>>) -
             _ => return Ok(execution.kill()?),
         }
     }
-    Ok(execution.end_input()?)
+    Ok(execution.upgrade().map_or(Ok(()), |execution| execution.end_input())?)
 }
 
 struct Report {
@@ -114,6 +205,7 @@ impl Report {
                     self.send(ExecEvent::Stderr(BASE64_STANDARD.encode(bytes)))
                 }
                 Some(Output::Exit(status)) => return Ok(status),
+                Some(Output::Pause) => return Ok(0),
                 None if heard.elapsed() > patience() / 3 => self.execution.check_guest()?,
                 None => continue,
             }

@@ -11,7 +11,7 @@ use ramet_protocol::refs::RefPath;
 use ramet_protocol::{Doing, Error, Result};
 use ramet_store::RefKind;
 use ramet_vmm::hypervisor::Driver;
-use ramet_vmm::machine::{self, Config, NewMachine, Share, Start};
+use ramet_vmm::machine::{self, Change, Config, Machines, NewMachine, Share, Start};
 
 use super::Service;
 
@@ -36,6 +36,7 @@ impl Service {
             machine::State::Suspended => ("suspended", None, None),
             machine::State::Stopped => ("stopped", None, None),
         };
+        let at = config.workspace().to_owned();
         let shares = config
             .shares
             .into_iter()
@@ -57,6 +58,9 @@ impl Service {
             cpus: config.cpus,
             disk_bytes: tree.inode(tree.resolve(Ino::MACHINE, ROOT_DISK)?)?.size,
             shares: shares.map(share).collect(),
+            user: config.user.unwrap_or("root".into()),
+            at,
+            idle_seconds: config.idle_seconds,
             notices: Vec::new(),
         }))
     }
@@ -68,19 +72,24 @@ impl Service {
         Some(rights.iter().all(|right| self.may(files.volume().id(), &info, *right)))
     }
 
-    /// A branch whose guest the caller may run. That guest can do all that its shares allow, whoever made them.
-    pub(super) fn open_to_run(&self, at: &RefPath, action: &'static str) -> Result<Files> {
-        let files = self.open(at, (Exec, action))?;
-        let machine =
-            self.key().map(|_| self.daemon.machines.describe(&files)).transpose()?.flatten();
-        for share in machine.into_iter().flat_map(|(config, _)| config.shares) {
-            if self.may_share(&share, rights_on(share.read_only)) == Some(false) {
-                let why =
-                    format!("its machine has a ref at {} that is beyond the key", share.directory);
-                return Err(self.forbid(action, &at.label(), why));
-            }
-        }
-        Ok(files)
+    /// Has `act` run a guest, which can do all that its shares allow, whoever made them. So the caller must be
+    /// allowed as much. That is checked under the machine's lock, where no rollback can bring other shares.
+    pub(super) fn run_guest<T>(
+        &self,
+        files: &Files,
+        action: &'static str,
+        act: impl FnOnce(&Machines) -> ramet_vmm::Result<T>,
+    ) -> Result<T> {
+        let Some(service) = self.key().map(|_| self.clone()) else {
+            return Ok(act(&self.daemon.machines)?);
+        };
+        let may = move |share: &Share| {
+            service.may_share(share, rights_on(share.read_only)) != Some(false)
+        };
+        machine::only_with_shares(may, || act(&self.daemon.machines)).map_err(|error| match error {
+            ramet_vmm::Error::Share(_) => self.forbid(action, &files.reference().label(), error),
+            error => error.into(),
+        })
     }
 
     /// What to tell whoever has started a machine.
@@ -104,7 +113,11 @@ impl Service {
         Ok(notices)
     }
 
-    fn describe_machine(&self, files: &Files, notices: Vec<String>) -> Result<MachineView> {
+    pub(super) fn describe_machine(
+        &self,
+        files: &Files,
+        notices: Vec<String>,
+    ) -> Result<MachineView> {
         let view = self
             .machine_view(files)?
             .ok_or_else(|| ramet_vmm::Error::NoMachine(files.reference().label()))?;
@@ -176,8 +189,18 @@ impl Service {
         request: MachineRequest,
         mut parts: impl BufRead,
     ) -> Result<Option<MachineView>> {
-        let MachineRequest { memory_mib, cpus, hypervisor, jail, environment, shares, dry_run } =
-            request;
+        let MachineRequest {
+            memory_mib,
+            cpus,
+            hypervisor,
+            jail,
+            environment,
+            shares,
+            user,
+            at: place,
+            idle_seconds,
+            dry_run,
+        } = request;
         let create = || -> Result<_> {
             let files = self.open(at, (Exec, "vm create"))?;
             let hypervisor = hypervisor
@@ -186,7 +209,18 @@ impl Service {
                 .map_err(Error::misuse)?;
             let shares =
                 shares.into_iter().map(|share| self.resolve_share(share)).collect::<Result<_>>()?;
-            let config = Config { memory_mib, cpus, hypervisor, jail, environment, shares };
+            let config = Config {
+                memory_mib,
+                cpus,
+                hypervisor,
+                jail,
+                environment,
+                shares,
+                user: user.filter(|user| !user.is_empty()),
+                at: place,
+                idle_seconds,
+                ..Config::default()
+            };
             let machine = NewMachine::check(&files, &config)?;
             ramet_vmm::boot::check_agent()?;
             self.daemon.machines.hypervisors().choose(hypervisor, jail)?;
@@ -222,8 +256,27 @@ impl Service {
     }
 
     pub fn start_machine(&self, at: &RefPath, request: &StartRequest) -> Result<MachineView> {
-        self.change_machine(at, "start", self.open_to_run(at, "vm start"), |files| {
-            self.start_notices(files, &self.daemon.machines.start(files, request.cold)?)
+        self.change_machine(at, "start", self.open(at, (Exec, "vm start")), |files| {
+            self.start_notices(
+                files,
+                &self
+                    .run_guest(files, "vm start", |machines| machines.start(files, request.cold))?,
+            )
+        })
+    }
+
+    pub fn set_machine(&self, at: &RefPath, request: MachineChange) -> Result<MachineView> {
+        let MachineChange { memory_mib, cpus, disk_bytes, idle_seconds } = request;
+        self.change_machine(at, "set", self.open(at, (Exec, "vm set")), |files| {
+            self.daemon
+                .machines
+                .change(files, &Change { memory_mib, cpus, disk_bytes, idle_seconds })?;
+            let waits = memory_mib.is_some() || cpus.is_some() || disk_bytes.is_some();
+            let notice = format!(
+                "it takes effect at the next cold boot, as after `ramet vm stop {}`",
+                at.label()
+            );
+            Ok(Vec::from_iter(waits.then_some(notice)))
         })
     }
 
@@ -237,9 +290,7 @@ impl Service {
         let notice = |error| format!("stopped without a shutdown, as by a power cut: {error}");
         self.change_machine(at, "stop", self.open(at, (Exec, "vm stop")), |files| {
             Ok(self
-                .daemon
-                .machines
-                .stop(files)?
+                .run_guest(files, "vm stop", |machines| machines.stop(files))?
                 .map(notice)
                 .into_iter()
                 .chain(publish_end(files))

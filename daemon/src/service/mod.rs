@@ -15,6 +15,7 @@ mod keys;
 mod ledger;
 mod machines;
 mod mounts;
+mod ports;
 mod refs;
 mod remote;
 mod review;
@@ -31,6 +32,7 @@ use std::sync::Arc;
 use ramet_protocol::audit::Door;
 use ramet_protocol::{Error, Result};
 
+pub use self::exec::Feed;
 pub use self::status::hypervisor_view;
 use crate::state::Daemon;
 use crate::state::keys::Key;

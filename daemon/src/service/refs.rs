@@ -130,12 +130,24 @@ impl Service {
         };
         let left = self.time_left(files.volume(), files.reference().info()?);
         let ttl = self.within(left, check_ttl(request.ttl_seconds)?.or(left), "branch", at)?;
-        let new = NewBranches { names, ttl, request: request.request_id.unwrap_or_default() };
+        let new = NewBranches {
+            names,
+            ttl,
+            independent: request.independent,
+            request: request.request_id.unwrap_or_default(),
+        };
         let (made, volume) =
             (self.as_maker(|| daemon.machines.branch(&files, &new))?, files.volume());
-        for info in &made {
-            let label = format!("{}/{}", at.volume, info.name);
-            self.record(Some(volume.id()), "branch", &label, format_args!("from {}", at.reference));
+        // One entry for all, so that no request can push the others out of the log.
+        if let [first, more @ ..] = &made[..] {
+            let more = more.last().map(|last| format!(", up to {}", last.name)).unwrap_or_default();
+            let label = format!("{}/{}", at.volume, first.name);
+            self.record(
+                Some(volume.id()),
+                "branch",
+                &label,
+                format_args!("from {}{more}", at.reference),
+            );
         }
         daemon.egress.rules.inherit(volume).doing("give the new branches their egress rules")?;
         // Siblings have seen the same. Counting here spares nearly every fork a second request.
@@ -152,12 +164,14 @@ impl Service {
 
     /// How long what the caller makes of a ref may last: as long as the branch that it was given to start from.
     fn time_left(&self, volume: &Arc<Volume>, mut info: RefInfo) -> Option<Duration> {
-        let mut end: Option<Timestamp> = None;
+        let (mut end, mut visited) = (None::<Timestamp>, HashSet::new());
+        let get = |id: Option<RefId>| volume.get_by_id(id?).ok()?.info().ok();
         while !self.may(volume.id(), &info, Admin) {
             let is_given = info.kind == RefKind::Branch && !self.has_made(&info);
             end = if info.kind == RefKind::Branch { info.expires } else { end };
-            match info.origin.and_then(|origin| volume.get_by_id(origin).ok()?.info().ok()) {
-                Some(origin) if !is_given => info = origin,
+            // Where the caller has deleted a step of the way, its base leads past that.
+            match get(info.origin).or_else(|| get(info.base).filter(|_| self.has_made(&info))) {
+                Some(origin) if !is_given && visited.insert(origin.id) => info = origin,
                 // If the way back is lost, the last limit on it stands.
                 _ => return end.map(|end| end.since(volume.now())),
             }

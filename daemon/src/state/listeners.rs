@@ -39,6 +39,9 @@ pub struct Options {
     /// The URL by which clients reach the API, for `env` to give out; '' goes back to the address
     #[arg(long, value_name = "URL")]
     api_url: Option<String>,
+    /// Give out links to guests' ports as TOKEN.DOMAIN, which must lead to the API; '' goes back to localhost
+    #[arg(long, value_name = "DOMAIN")]
+    link_domain: Option<String>,
     /// Serve S3 here; port 0 takes a free one [default: 127.0.0.1:7263, or a free port]
     #[arg(long, value_name = "ADDR", value_parser = parse_address)]
     s3: Option<SocketAddr>,
@@ -95,6 +98,7 @@ impl Options {
         api.in_the_clear = self.no_tls || (api.in_the_clear && self.listen.is_none());
         set(self.public_url, &mut s3.port.public_url);
         set(self.api_url, &mut api.port.public_url);
+        set(self.link_domain, &mut api.link_domain);
         set(self.domain, &mut s3.domain);
         saved.metrics = self.metrics.or(saved.metrics).filter(|_| !self.no_metrics);
         Ok(())

@@ -12,6 +12,7 @@ pub mod listeners;
 pub mod metrics;
 pub mod mounts;
 mod nbd;
+pub mod port_links;
 pub mod remote;
 pub mod settings;
 mod upstream;
@@ -33,6 +34,7 @@ use self::keys::Keys;
 use self::listeners::Listeners;
 use self::mounts::Mounts;
 use self::nbd::Nbd;
+use self::port_links::PortLinks;
 use self::remote::Publisher;
 use self::settings::SettingsFile;
 use crate::cloud;
@@ -51,6 +53,15 @@ pub struct Options {
     /// Serve NBD on this Unix socket [default: nbd.sock in the store]
     #[arg(long, value_name = "SOCKET")]
     nbd: Option<PathBuf>,
+    /// The memory that running guests may have together; 0 goes back to all of the host's
+    #[arg(long, value_name = "SIZE", value_parser = ramet_protocol::units::parse_size)]
+    guest_memory: Option<u64>,
+    /// Send guests' connections through the daemon's $HTTPS_PROXY, but for the hosts in $NO_PROXY
+    #[arg(long)]
+    use_proxy: bool,
+    /// Connect guests directly again
+    #[arg(long, conflicts_with = "use_proxy")]
+    no_use_proxy: bool,
 }
 
 /// What all operations share.
@@ -61,6 +72,7 @@ pub struct Daemon {
     pub egress: Arc<Egress>,
     pub mounts: Mounts,
     pub keys: Arc<Keys>,
+    pub port_links: PortLinks,
     pub audit: Audit,
     pub listeners: Listeners,
     pub nbd: Nbd,
@@ -78,7 +90,12 @@ impl Daemon {
         dir.create()?;
         let workspaces = Workspaces::open_dir(dir.path())?;
         let settings = Arc::new(SettingsFile::load(dir.settings())?);
-        let egress = egress::open(&dir, &workspaces)?;
+        settings.update(|saved| {
+            saved.guest_memory_bytes =
+                options.guest_memory.or(saved.guest_memory_bytes).filter(|bytes| *bytes > 0);
+            saved.use_proxy = options.use_proxy || (saved.use_proxy && !options.no_use_proxy);
+        })?;
+        let egress = egress::open(&dir, &workspaces, settings.get().use_proxy)?;
         let publisher = Publisher::start(&workspaces, &settings)?;
         upstream::restore(&workspaces, &settings);
         let keys = Keys::open(dir.path())?;
@@ -87,10 +104,12 @@ impl Daemon {
             workspaces.clone(),
             egress.clone(),
             dir.path().canonicalize()?.join("machines"),
+            settings.get().guest_memory_bytes,
         )?;
         let mounts = Mounts::new(&dir, &workspaces, &settings)?;
         mounts.restore(options.mount.as_deref(), options.no_mount)?;
         Ok(Arc::new(Self {
+            port_links: PortLinks::open(dir.path())?,
             audit: Audit::new(dir.path()),
             listeners: Listeners::new(&workspaces, &settings),
             dir,

@@ -25,6 +25,10 @@ pub struct Settings {
     /// The way into each volume's upstream bucket, by the volume's id.
     pub upstreams: BTreeMap<String, Access>,
     pub metrics: Option<SocketAddr>,
+    /// What running guests may have together, if not all of the host's memory.
+    pub guest_memory_bytes: Option<u64>,
+    /// Whether guests' connections go through `$HTTPS_PROXY`.
+    pub use_proxy: bool,
     /// What a later version wrote, kept for it.
     #[serde(flatten)]
     unknown: serde_json::Map<String, serde_json::Value>,
@@ -57,6 +61,8 @@ pub struct Api {
     pub port: Port,
     /// Whether the user has let it serve plain HTTP beyond loopback.
     pub in_the_clear: bool,
+    /// What follows the token in the host name of a link to a port, if not `localhost`.
+    pub link_domain: Option<String>,
 }
 
 pub struct SettingsFile(Saved<Settings>);

@@ -109,9 +109,12 @@ impl FromStr for Pattern {
         // A URL's password must reach neither a rule nor a message.
         let authority = authority.rsplit('@').next().unwrap_or(authority);
         let refuse = |why: &str, hint: &str| Error::invalid(format!("{authority:?} {why}"), hint);
-        if !["http", "https"].contains(&scheme.to_ascii_lowercase().as_str()) {
-            let why = format!("is reached by {scheme}, and the proxy carries only HTTP and HTTPS");
-            return Err(refuse(&why, "use the host's https:// URL"));
+        let is_web = ["http", "https", "ws", "wss"].contains(&scheme.to_ascii_lowercase().as_str());
+        if !is_web && split_port(authority).is_none_or(|(_, port)| port.is_none()) {
+            let why = format!(
+                "is reached by {scheme}, and a rule with no port allows only HTTP and HTTPS"
+            );
+            return Err(refuse(&why, "name its port, as in example.com:22"));
         }
         if let Ok(address) = authority.parse::<Ipv6Addr>() {
             return format!("[{address}]{path}").parse();

@@ -66,10 +66,11 @@ pub struct Rule {
 struct RuleSet(BTreeMap<Pattern, Verdict>);
 
 impl RuleSet {
-    fn decide(&self, target: &Target) -> Option<Verdict> {
+    /// With `by_port`, only a rule that names the port allows.
+    fn decide(&self, target: &Target, by_port: bool) -> Option<Verdict> {
         let matching = self.0.iter().filter(|(pattern, verdict)| match verdict {
             Verdict::Deny if pattern.port.is_none() => pattern.covers_host(&target.host),
-            _ => pattern.admits(target),
+            _ => pattern.admits(target) && (pattern.port.is_some() || !by_port),
         });
         matching.max_by_key(|(pattern, _)| pattern.precision()).map(|(_, verdict)| *verdict)
     }
@@ -252,9 +253,22 @@ pub struct Policy {
 impl Policy {
     /// What no rule allows is denied.
     pub fn verdict(&self, target: &Target) -> Verdict {
+        self.decide(target, false)
+    }
+
+    /// For a connection that is not HTTP.
+    pub fn opaque_verdict(&self, target: &Target) -> Verdict {
+        match (self.verdict(target), self.decide(target, true)) {
+            (_, Verdict::Deny) | (Verdict::Deny, _) => Verdict::Deny,
+            (Verdict::Safe, Verdict::Safe) => Verdict::Safe,
+            _ => Verdict::Allow,
+        }
+    }
+
+    fn decide(&self, target: &Target, by_port: bool) -> Verdict {
         let rules = self.table.get(&self.volume);
-        let own = rules.and_then(|rules| rules.branches.get(&self.branch)?.decide(target));
-        own.or_else(|| rules?.all.decide(target)).unwrap_or(Verdict::Deny)
+        let own = rules.and_then(|rules| rules.branches.get(&self.branch)?.decide(target, by_port));
+        own.or_else(|| rules?.all.decide(target, by_port)).unwrap_or(Verdict::Deny)
     }
 
     /// Whether an allowed name may lead to this address.

@@ -11,19 +11,14 @@ use hyper::service::service_fn;
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use parking_lot::Mutex;
-use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, BufReader};
 use tokio::time::timeout;
-use tokio_rustls::TlsAcceptor;
 
 use super::delivery::{Receipts, Watched};
 use super::refusal::Refusal;
 use super::reply::{self, Reply};
-use super::upstream::{Origin, Upstream};
-use super::{Guest, Slot, exchange};
+use super::upstream::{Io, Origin, Upstream};
+use super::{Guest, Slot, exchange, tunnel};
 use crate::policy::Target;
-
-/// The first byte of a TLS connection.
-const TLS_HANDSHAKE: u8 = 0x16;
 
 /// What the requests of one connection share.
 pub struct Connection {
@@ -38,43 +33,33 @@ pub struct Connection {
     asked: Mutex<Option<(Target, OnUpgrade)>>,
 }
 
+/// With no `target`, the guest knows that it talks to a proxy.
 pub async fn serve(
     guest: Arc<Guest>,
-    stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+    stream: impl Io + 'static,
     slot: Slot,
+    target: Option<Target>,
 ) {
-    if let Some((target, upgrade)) = converse(&guest, stream, &slot, None).await
-        && let Err(error) = tunnel(&guest, &slot, target, upgrade).await
-    {
+    let serving = async {
+        if let Some(target) = target {
+            return tunnel::serve(&guest, &slot, target, stream).await;
+        }
+        let Some((target, upgrade)) = converse(&guest, stream, &slot, None).await else {
+            return Ok(());
+        };
+        let upgraded =
+            timeout(guest.egress.limits.request_wait, upgrade).await?.map_err(io::Error::other)?;
+        tunnel::serve(&guest, &slot, target, TokioIo::new(upgraded)).await
+    };
+    if let Err(error) = serving.await {
         tracing::debug!(%error, "a guest's tunnel failed");
     }
 }
 
-async fn tunnel(
-    guest: &Arc<Guest>,
-    slot: &Slot,
-    target: Target,
-    upgrade: OnUpgrade,
-) -> io::Result<()> {
-    let wait = guest.egress.limits.request_wait;
-    let upgraded = timeout(wait, upgrade).await?.map_err(io::Error::other)?;
-    let mut stream = BufReader::new(TokioIo::new(upgraded));
-    // Some clients tunnel plain HTTP too.
-    let tls = timeout(wait, stream.fill_buf()).await??.first() == Some(&TLS_HANDSHAKE);
-    if tls {
-        let server = guest.egress.authority.server(target.bare_host()).map_err(io::Error::other)?;
-        let stream = timeout(wait, TlsAcceptor::from(server).accept(stream)).await??;
-        converse(guest, stream, slot, Some(Origin { target, tls })).await;
-    } else {
-        converse(guest, stream, slot, Some(Origin { target, tls })).await;
-    }
-    Ok(())
-}
-
 /// Answers requests until the stream ends, or until one asks for a tunnel.
-async fn converse(
+pub async fn converse(
     guest: &Arc<Guest>,
-    stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+    stream: impl Io + 'static,
     slot: &Slot,
     tunnel: Option<Origin>,
 ) -> Option<(Target, OnUpgrade)> {

@@ -20,7 +20,7 @@ use super::reply::{self, Reply};
 use super::scrub::Scrubber;
 use super::upload::{self, Prepared, Progress, Upload};
 use super::upstream::{Origin, Upstream};
-use super::{Guest, headers};
+use super::{Guest, Slot, headers, websocket};
 use crate::ledger::{Action, Effect, Flight, Outcome};
 use crate::policy::{Policy, Verdict};
 use crate::secrets::Credentials;
@@ -29,8 +29,9 @@ type Answer = Result<Response<Incoming>, Refusal>;
 
 pub async fn forward(
     connection: &Connection,
-    request: Request<Incoming>,
+    mut request: Request<Incoming>,
 ) -> Result<Response<Reply>, Refusal> {
+    let upgrade = websocket::is_asked(request.headers()).then(|| hyper::upgrade::on(&mut request));
     let (mut head, body) = request.into_parts();
     let (guest, branch) = (&connection.guest, connection.guest.branch.reference());
     let origin = headers::origin(&head, connection.tunnel.as_ref())?;
@@ -40,26 +41,34 @@ pub async fn forward(
         guest.egress.log.count(branch, target, false);
         return Err(Refusal::closed(format!("{target} is not allowed"), &branch.label(), target));
     }
-    let upgrade = head.headers.get(header::UPGRADE);
-    if upgrade.is_some_and(|to| to.as_bytes().eq_ignore_ascii_case(b"websocket")) {
-        return Err(Refusal::new(StatusCode::NOT_IMPLEMENTED, "the proxy carries no WebSocket"));
-    }
 
-    let only_reads = headers::only_reads(&head);
+    let only_reads = headers::only_reads(&head) && upgrade.is_none();
+    let conditional = headers::is_git(&head, "git-receive-pack") && upgrade.is_none();
     let (limits, hasher) = (guest.egress.limits, guest.egress.authority.hasher());
     let Prepared { body, length, progress } = upload::prepare(body, limits, hasher).await?;
     let credentials = guest.egress.secrets.credentials(branch.volume().id(), target, origin.tls);
     rewrite(&mut head, &origin, length, &credentials)?;
+    if upgrade.is_some() {
+        websocket::mark(&mut head.headers);
+        // An echo could not be found in a compressed message.
+        if !credentials.spellings.is_empty() {
+            head.headers.remove(header::SEC_WEBSOCKET_EXTENSIONS);
+        }
+    }
     let (answer, flight) = if !only_reads && verdict != Verdict::Safe {
         let upstream = Upstream::open(guest, &policy, &origin).await?;
-        cause(connection, upstream, Request::from_parts(head, body), progress).await?
+        cause(connection, upstream, Request::from_parts(head, body), progress, conditional).await?
     } else {
         let may_repeat = only_reads && length == Some(0);
         let request = Request::from_parts(head, body);
         (read(connection, &policy, &origin, request, &progress, may_repeat).await?, None)
     };
+    let scrubber = Scrubber::new(credentials.spellings);
+    if let Some(client) = upgrade.filter(|_| answer.status() == StatusCode::SWITCHING_PROTOCOLS) {
+        return Ok(websocket::relay(connection, origin.target, client, answer, scrubber, flight));
+    }
     let receipt = flight.map(|flight| (flight, connection.receipts.clone()));
-    reply::relay(answer, Scrubber::new(credentials.spellings), limits, receipt)
+    reply::relay(answer, scrubber, limits, receipt)
 }
 
 /// Turns the guest's head into the one that the server gets.
@@ -105,8 +114,11 @@ async fn read(
 ) -> Answer {
     let (guest, (head, body)) = (&connection.guest, request.into_parts());
     let idle = connection.idle.lock().take();
-    let idle =
-        idle.filter(|idle| may_repeat && idle.origin == *origin && policy.admits(idle.address));
+    let idle = idle.filter(|idle| {
+        may_repeat
+            && idle.origin == *origin
+            && idle.address.is_none_or(|address| policy.admits(address))
+    });
     if let Some(mut idle) = idle {
         let again = Request::from_parts(head.clone(), upload::empty());
         if let Ok(answer) = send(guest, &mut idle, again, progress).await {
@@ -127,6 +139,7 @@ async fn cause(
     mut upstream: Upstream,
     request: Request<Upload>,
     progress: Progress,
+    conditional: bool,
 ) -> Result<(Response<Incoming>, Option<Flight>), Refusal> {
     let action = Action {
         method: request.method().to_string(),
@@ -134,7 +147,8 @@ async fn cause(
         path: request.uri().path().into(),
         body_hash: progress.hash.get().cloned(),
     };
-    let (mut effect, flight) = begin(connection, action).await?;
+    let (mut effect, flight) =
+        begin(&connection.guest, &connection.slot, action, conditional).await?;
 
     // The outcome is worth having even if the guest does not stay for it.
     let (guest, slot) = (connection.guest.clone(), connection.slot.clone());
@@ -154,12 +168,17 @@ async fn cause(
 }
 
 /// Enters an effect. That may wait long for a bucket, so it has a thread that nobody else needs, and keeps its slot.
-async fn begin(connection: &Connection, action: Action) -> Result<(Effect, Flight), Refusal> {
-    let (guest, slot) = (connection.guest.clone(), connection.slot.clone());
+pub async fn begin(
+    guest: &Arc<Guest>,
+    slot: &Slot,
+    action: Action,
+    conditional: bool,
+) -> Result<(Effect, Flight), Refusal> {
+    let (guest, slot) = (guest.clone(), slot.clone());
     let (sender, receiver) = tokio::sync::oneshot::channel();
     let enter = move || {
         let ledger = &guest.egress.ledger;
-        let begun = ledger.begin(&guest.branch, action, &guest.awaited);
+        let begun = ledger.begin(&guest.branch, action, conditional, &guest.awaited);
         // A guest that has given up meanwhile has sent nothing, and may try again.
         if let Err(Ok((effect, _flight))) = sender.send(begun) {
             ledger.withdraw(guest.branch.volume(), &effect);

@@ -67,13 +67,14 @@ pub fn origin(head: &Parts, tunnel: Option<&Origin>) -> Result<Origin, Refusal> 
 
 /// Whether a request only reads, whatever its host: by its method, or as a git fetch.
 pub fn only_reads(head: &Parts) -> bool {
+    [Method::GET, Method::HEAD, Method::OPTIONS].contains(&head.method)
+        || is_git(head, "git-upload-pack")
+}
+
+/// Whether it is a request of this service of git's.
+pub fn is_git(head: &Parts, service: &str) -> bool {
     let kind = head.headers.get(header::CONTENT_TYPE);
-    match head.method {
-        Method::GET | Method::HEAD | Method::OPTIONS => true,
-        Method::POST => {
-            head.uri.path().ends_with("/git-upload-pack")
-                && kind.is_some_and(|kind| kind == "application/x-git-upload-pack-request")
-        }
-        _ => false,
-    }
+    head.method == Method::POST
+        && head.uri.path().ends_with(&format!("/{service}"))
+        && kind.is_some_and(|kind| *kind == format!("application/x-{service}-request"))
 }

@@ -13,10 +13,13 @@ mod pipe;
 mod refusal;
 mod reply;
 mod scrub;
+mod tunnel;
 mod upload;
 mod upstream;
+mod websocket;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use parking_lot::RwLock;
@@ -25,9 +28,10 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::CancellationToken;
 
 pub use self::headers::is_proxy_header;
-pub use self::pipe::Pipe;
+pub use self::pipe::{Piece, Pipe};
 use crate::Egress;
 use crate::ledger::{Awaited, Flight};
+use crate::policy::Target;
 
 /// The bounds on one guest.
 #[derive(Clone, Copy, Debug)]
@@ -60,6 +64,7 @@ impl Default for Limits {
 pub struct Session {
     guest: Arc<Guest>,
     slots: Arc<Semaphore>,
+    was_used: AtomicBool,
 }
 
 /// What the connections of a session share.
@@ -77,14 +82,28 @@ impl Session {
         let slots = Arc::new(Semaphore::new(egress.limits.connections));
         let (awaited, ended) = Default::default();
         let guest = Guest { egress, branch, awaited, ended, is_running: RwLock::new(true) };
-        Self { guest: Arc::new(guest), slots }
+        Self { guest: Arc::new(guest), slots, was_used: false.into() }
     }
 
-    /// Serves one connection in the background. False if the guest has too many already.
-    pub fn serve_pipe(&self, pipe: impl Pipe) -> bool {
-        let Ok(slot) = self.slots.clone().try_acquire_owned().map(Arc::new) else { return false };
+    /// Whether a connection is open, or has been since the last call.
+    pub fn has_been_used(&self) -> bool {
+        let is_open = self.slots.available_permits() < self.guest.egress.limits.connections;
+        self.was_used.swap(is_open, Ordering::Relaxed) || is_open
+    }
+
+    /// Serves one connection in the background: to a host and a port, or else to the proxy itself.
+    /// False if the guest has too many already, or names no host.
+    pub fn serve_pipe(&self, pipe: impl Pipe, destination: Option<(&str, u16)>) -> bool {
+        let target = destination.map(|(host, port)| Target::parse(&format!("{host}:{port}"), port));
+        let (Ok(_permit), None | Some(Some(_))) = (self.slots.clone().try_acquire_owned(), &target)
+        else {
+            return false;
+        };
+        let slot =
+            Arc::new(Line { _permit, passes_half_close: false.into(), has_left: false.into() });
+        self.was_used.store(true, Ordering::Relaxed);
         let Ok(stream) = pipe::bridge(pipe, slot.clone()) else { return false };
-        let serving = connection::serve(self.guest.clone(), stream, slot);
+        let serving = connection::serve(self.guest.clone(), stream, slot, target.flatten());
         let serving = self.guest.ended.clone().run_until_cancelled_owned(serving);
         self.guest.egress.runtime.spawn(serving);
         true
@@ -92,7 +111,14 @@ impl Session {
 }
 
 /// One of a guest's connections. Whatever outlives the connection keeps it taken.
-type Slot = Arc<OwnedSemaphorePermit>;
+type Slot = Arc<Line>;
+
+struct Line {
+    _permit: OwnedSemaphorePermit,
+    /// HTTP takes the end of a client's bytes for its leaving, so it is shown only that.
+    passes_half_close: AtomicBool,
+    has_left: AtomicBool,
+}
 
 impl Drop for Session {
     fn drop(&mut self) {

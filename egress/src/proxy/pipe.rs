@@ -5,7 +5,8 @@
 use std::io;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll, Waker};
+use std::sync::atomic::Ordering;
+use std::task::{Context, Poll, Waker, ready};
 use std::thread;
 
 use bytes::Bytes;
@@ -20,12 +21,20 @@ use super::Slot;
 /// The most that is sent at once, and that waits meanwhile.
 const BATCH_BYTES: usize = 128 << 10;
 
+/// What a guest sends.
+pub enum Piece {
+    /// Its next bytes.
+    Bytes(Vec<u8>),
+    /// It has no more, and still listens.
+    Shut,
+}
+
 /// One connection of a guest, as its channel carries it.
 pub trait Pipe: Send + Sync + 'static {
     /// Tells the guest that the connection is taken. It is called first.
     fn accept(&self) -> io::Result<()>;
-    /// The guest's next bytes, or `None` at their end.
-    fn receive(&self) -> Option<Vec<u8>>;
+    /// `None` once the guest's program has left.
+    fn receive(&self) -> Option<Piece>;
     /// When this returns, any later snapshot of the guest holds `bytes`.
     fn send(&self, bytes: &[u8]) -> io::Result<()>;
     /// Ends the connection, and any wait in `receive`.
@@ -54,7 +63,7 @@ pub fn bridge(
     slot: Slot,
 ) -> io::Result<impl AsyncRead + AsyncWrite + Send + Unpin> {
     // The threads keep the slot, so that a guest that does not read cannot pile them up.
-    let held = Arc::new((pipe, slot));
+    let held = Arc::new((pipe, slot.clone()));
     let writer = Writer(Arc::default());
     let (sending, outbox) = (held.clone(), writer.0.clone());
     thread::Builder::new().name("egress-send".into()).spawn(move || outbox.drain(&sending.0))?;
@@ -63,9 +72,22 @@ pub fn bridge(
     thread::Builder::new().name("egress-receive".into()).spawn(move || {
         let parts = std::iter::from_fn(|| held.0.receive());
         // What comes after the proxy has hung up is dropped, so that the guest gets to read why.
-        parts.for_each(|part| _ = sender.blocking_send(io::Result::Ok(Bytes::from(part))));
+        parts.for_each(|part| _ = sender.blocking_send(part));
+        held.1.has_left.store(true, Ordering::Relaxed);
     })?;
-    let reader = StreamReader::new(stream::poll_fn(move |context| receiver.poll_recv(context)));
+    let mut is_shut = false;
+    let reader = StreamReader::new(stream::poll_fn(move |context| {
+        while !(is_shut && slot.passes_half_close.load(Ordering::Relaxed)) {
+            match ready!(receiver.poll_recv(context)) {
+                Some(Piece::Bytes(bytes)) => {
+                    return Poll::Ready(Some(io::Result::Ok(Bytes::from(bytes))));
+                }
+                Some(Piece::Shut) => is_shut = true,
+                None => break,
+            }
+        }
+        Poll::Ready(None)
+    }));
     Ok(tokio::io::join(reader, writer))
 }
 
@@ -101,6 +123,11 @@ impl State {
 }
 
 impl Writer {
+    fn close(&self) {
+        self.0.state.lock().is_closed = true;
+        self.0.filled.notify_one();
+    }
+
     fn poll_until(
         &self,
         context: &Context,
@@ -136,14 +163,14 @@ impl AsyncWrite for Writer {
         self.poll_until(context, |state| state.waiting.is_empty() && !state.is_sending).map_ok(drop)
     }
 
-    fn poll_shutdown(self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
-        self.poll_flush(context)
+    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
+        // The guest gets no half of a connection: a server that has said all has ended it.
+        self.as_mut().poll_flush(context).map_ok(|()| self.close())
     }
 }
 
 impl Drop for Writer {
     fn drop(&mut self) {
-        self.0.state.lock().is_closed = true;
-        self.0.filled.notify_one();
+        self.close();
     }
 }

@@ -39,6 +39,10 @@ impl Refusal {
         Self::new(StatusCode::BAD_GATEWAY, format!("cannot reach {target}: {why}"))
     }
 
+    pub fn is_unreachable(&self) -> bool {
+        self.status == StatusCode::BAD_GATEWAY
+    }
+
     pub fn into_response(self) -> Response<Reply> {
         let text = format!("ramet: {}", self.why);
         let mut response = Response::new(reply::whole(format!("{text}\n")));

@@ -9,7 +9,7 @@ use std::sync::{Arc, Barrier, Mutex, MutexGuard};
 use std::thread;
 
 use ramet_egress::{Action, Outcome, Verdict};
-use ramet_fs::{Files, Ino};
+use ramet_fs::{Files, Ino, NewBranches};
 use ramet_store::remote::{Bucket, Options};
 use ramet_tests::eventually;
 use ramet_tests::web::reply;
@@ -25,6 +25,41 @@ fn paying() -> Rig {
 #[track_caller]
 fn await_seen(rig: &Rig, branch: &Files) {
     eventually("the reply is seen", || rig.egress.ledger.unseen(branch).unwrap().is_empty());
+}
+
+#[test]
+fn an_independent_fork_is_stopped_only_by_its_own_lineage() {
+    let rig = paying();
+    rig.checkpoint("template");
+    let new = NewBranches {
+        names: vec!["a".into(), "b".into()],
+        independent: true,
+        ..Default::default()
+    };
+    rig.workspaces.branch(&rig.main, &new).unwrap();
+    let ([a, b], child) =
+        (["a", "b"].map(|name| rig.workspaces.files("app", name).unwrap()), rig.fork("a", "child"));
+    for branch in [&rig.main, &a, &b] {
+        let guest = rig.guest(branch);
+        guest.expect(PAY, 201);
+        await_seen(&rig, branch);
+    }
+    rig.guest(&child).expect(PAY, 409);
+    rig.workspaces.rollback(&a, Some("template")).unwrap();
+    rig.guest(&a).expect(PAY, 409);
+    rig.guest(&rig.fork("a", "late")).expect(PAY, 409);
+    rig.guest(&b).expect(PAY, 201);
+}
+
+#[test]
+fn a_git_push_is_recorded_and_stops_nothing() {
+    const PUSH: &str = "-H Content-Type:application/x-git-receive-pack-request -d x https://pay.test:PORT/r/git-receive-pack";
+    let rig = paying();
+    let sibling = rig.fork("main", "sibling");
+    rig.guest(&rig.main).expect(PUSH, 201);
+    rig.guest(&sibling).expect(PAY, 201);
+    rig.guest(&rig.main).expect(PUSH, 201);
+    assert_eq!(rig.egress.ledger.list(rig.main.volume()).unwrap().len(), 3);
 }
 
 #[test]

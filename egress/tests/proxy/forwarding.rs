@@ -55,7 +55,6 @@ fn a_server_with_the_wrong_certificate_or_a_request_with_the_wrong_host_gets_not
     assert!(guest.expect(&format!("https://{IMPOSTOR}:PORT/"), 502).contains("certificate"));
     guest.expect("-H Host:files.test:PORT https://api.test:PORT/", 421);
     guest.expect("--request-target https://files.test:PORT/ https://api.test:PORT/", 421);
-    guest.expect("-H Upgrade:websocket https://api.test:PORT/", 501);
     assert!(rig.web.requests("").is_empty());
 }
 

@@ -6,7 +6,7 @@ use std::process::Command;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use ramet_egress::{Egress, Limits, Network, Pipe, Resolver, Scope, Session, Verdict};
+use ramet_egress::{Egress, Limits, Network, Piece, Pipe, Resolver, Scope, Session, Verdict};
 use ramet_fs::{Files, NewBranches, NewCheckpoint, Workspaces};
 use ramet_store::Store;
 use ramet_tests::Outcome;
@@ -74,7 +74,11 @@ impl Rig {
         let serving = session.clone();
         std::thread::spawn(move || {
             for stream in listener.incoming().flatten() {
-                serving.lock().unwrap().as_ref().map(|session| session.serve_pipe(Socket(stream)));
+                serving
+                    .lock()
+                    .unwrap()
+                    .as_ref()
+                    .map(|session| session.serve_pipe(Socket(stream), None));
             }
         });
         Guest { rig: self, port, session }
@@ -145,10 +149,10 @@ impl Pipe for Socket {
         self.0.set_nodelay(true)
     }
 
-    fn receive(&self) -> Option<Vec<u8>> {
+    fn receive(&self) -> Option<Piece> {
         let mut bytes = vec![0; 64 << 10];
         let length = (&self.0).read(&mut bytes).ok().filter(|length| *length > 0)?;
-        Some(bytes[..length].into())
+        Some(Piece::Bytes(bytes[..length].into()))
     }
 
     fn send(&self, bytes: &[u8]) -> io::Result<()> {

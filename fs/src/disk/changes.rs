@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader};
 
 use super::root::{RootDisk, RootEntry, VISITS_MAX, too_many};
+use super::trust;
 use crate::{Kind, Result, path};
 
 /// A larger file whose size and time are the same is taken to be unchanged.
@@ -53,6 +54,14 @@ impl RootDisk {
                     |side: usize| sides[side].as_ref().map(|e| e.kind == Kind::Directory);
                 let is_changed = match (&sides, old.zip(new)) {
                     ([Some(a), Some(b)], Some((old, new))) => differs(&path, (old, a), (new, b))?,
+                    ([None, Some(_)], Some((_, new)))
+                        if name == trust::JAVA_LINK.0.as_bytes()
+                            && new
+                                .read_link(&path)
+                                .is_ok_and(|to| to == trust::JAVA_LINK.1.as_bytes()) =>
+                    {
+                        false
+                    }
                     _ => is_folder(0).or(is_folder(1)) == Some(false),
                 };
                 if is_changed {
@@ -83,6 +92,13 @@ fn differs(
         _ if a.stamp == b.stamp => return Ok(false),
         _ if plain(a) != plain(b) => return Ok(true),
         Kind::Symlink => return Ok(old.read_link(path)? != new.read_link(path)?),
+        Kind::File
+            if trust::BUNDLES.iter().any(|bundle| bundle.as_bytes() == path)
+                && let [Some(old), Some(new)] =
+                    [old, new].map(|disk| disk.text(path, trust::BUNDLE_BYTES_MAX)) =>
+        {
+            return Ok(trust::without_ours(&old) != trust::without_ours(&new));
+        }
         Kind::File if a.size != b.size => return Ok(true),
         Kind::File if a.size > MAX_COMPARED_BYTES => return Ok(a.mtime != b.mtime),
         Kind::File => {}

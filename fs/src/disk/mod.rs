@@ -4,6 +4,7 @@ mod changes;
 mod export;
 mod root;
 pub mod sparse;
+pub mod trust;
 
 pub use changes::RootChange;
 pub use root::{ROOT_DISK, RootDisk, RootEntry};

@@ -52,7 +52,19 @@ impl RootDisk {
         let disk = tree
             .lookup(Ino::MACHINE, ROOT_DISK)?
             .ok_or(Error::Invalid("the ref has no machine"))?;
-        Ok(Self(Ext4::load(Box::new(Blocks(tree.clone(), disk.ino)))?))
+        Self::open_file(tree, disk.ino)
+    }
+
+    /// Opens the file system in a file of `tree`.
+    pub fn open_file(tree: &Tree, disk: Ino) -> Result<Self> {
+        Ok(Self(Ext4::load(Box::new(Blocks(tree.clone(), disk)))?))
+    }
+
+    /// A small file's text, if it is one of at most `limit_bytes`.
+    pub fn text(&self, path: &[u8], limit_bytes: u64) -> Option<String> {
+        let text =
+            std::io::read_to_string(self.reader(path, 0).ok()?.take(limit_bytes + 1)).ok()?;
+        (text.len() as u64 <= limit_bytes).then_some(text)
     }
 
     /// Describes `path`. With `follow`, what a symlink there leads to, within the disk.

@@ -16,6 +16,8 @@ const DIRECTORY_BYTES: u64 = 4096;
 pub(super) struct Identity {
     pub uid: u32,
     pub gid: u32,
+    /// Whether what root makes is the viewer's too, as in a guest.
+    pub with_root: bool,
 }
 
 fn swap(id: u32, from: u32, to: u32) -> u32 {
@@ -24,11 +26,11 @@ fn swap(id: u32, from: u32, to: u32) -> u32 {
 
 impl Identity {
     pub fn stored_uid(self, uid: u32) -> u32 {
-        swap(uid, self.uid, VIEWER)
+        if uid == 0 && self.with_root { VIEWER } else { swap(uid, self.uid, VIEWER) }
     }
 
     pub fn stored_gid(self, gid: u32) -> u32 {
-        swap(gid, self.gid, VIEWER)
+        if gid == 0 && self.with_root { VIEWER } else { swap(gid, self.gid, VIEWER) }
     }
 
     /// `mode` holds the type, and has been through the umask.

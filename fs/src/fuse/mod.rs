@@ -54,7 +54,7 @@ pub struct Options {
     pub read_only: bool,
     /// The directory of each ref to show, if not [`Ino::ROOT`].
     pub root: Option<Ino>,
-    /// The user and group that [`crate::VIEWER`] stands for, if not this process's.
+    /// The user and group that [`crate::VIEWER`] stands for, if not this process's. What root makes is then theirs too.
     pub owner: Option<(u32, u32)>,
     /// What [`Mount::save`] returned, to take over a kernel that already has the ref mounted.
     pub resume: Option<Vec<u8>>,
@@ -181,7 +181,7 @@ impl Mount {
             turns: Arc::new(Turns::new(worker_count())),
             parked: parked.clone(),
             max_background,
-            identity: Identity { uid, gid },
+            identity: Identity { uid, gid, with_root: options.owner.is_some() },
             read_only: options.read_only,
             can_write_directly: false,
         };

@@ -7,6 +7,7 @@
 
 mod address;
 mod cut;
+mod handover;
 mod tls;
 
 use std::collections::HashMap;
@@ -35,6 +36,7 @@ use tokio_rustls::TlsAcceptor;
 
 pub use self::address::{listen, public_url};
 pub use self::cut::{Cut, cut_short};
+pub use self::handover::Handover;
 pub use self::tls::{Certificate, Tls};
 
 /// Bounds a request's headers, and what a connection buffers each way.
@@ -190,6 +192,7 @@ impl<A: Answer> Room<A> {
     }
 
     async fn converse(&self, mut stream: impl AsyncRead + AsyncWrite + Unpin, seat: &Arc<Seat>) {
+        let handover = &Mutex::new(None);
         let service = service_fn(|mut request: Request<Incoming>| async move {
             *seat.idle_since.lock() = None;
             let (others, most) = (self.busy.fetch_add(1, Ordering::Relaxed), self.door.connections);
@@ -198,6 +201,7 @@ impl<A: Answer> Room<A> {
                 request.extensions_mut().insert(Crowded);
             }
             let mut response = self.answer.answer(request).await;
+            *handover.lock() = response.extensions_mut().remove::<Handover>();
             if self.open.load(Ordering::Relaxed) >= most {
                 response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
             }
@@ -221,7 +225,15 @@ impl<A: Answer> Room<A> {
                 return;
             }
         }
-        drop(connection);
+        let early = connection.into_parts().read_buf;
+        let handover = handover.lock().take();
+        if let Some(handover) = handover {
+            *seat.idle_since.lock() = None;
+            return tokio::select! {
+                () = handover.join(stream, &early) => {}
+                () = seat.leave.notified() => {}
+            };
+        }
         // Closing with unread input resets the connection, and the client would never see why it was refused.
         let linger = async {
             stream.shutdown().await?;

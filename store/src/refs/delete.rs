@@ -153,7 +153,12 @@ impl Plan<'_> {
             let described = self.describe_automatic(format!("{} when it was deleted", info.name));
             stand_ins.insert(
                 info.id,
-                RefInfo { origin: info.origin, created: info.created, ..described },
+                RefInfo {
+                    origin: info.origin,
+                    lineage: info.lineage,
+                    created: info.created,
+                    ..described
+                },
             );
         }
         let follow = |parents: &[RefId]| {

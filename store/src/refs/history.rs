@@ -30,6 +30,8 @@ pub struct NewBranches {
     pub names: Vec<String>,
     /// They are deleted this long after they were made.
     pub ttl: Option<Duration>,
+    /// Each starts a [lineage](RefInfo::lineage) of its own.
+    pub independent: bool,
     /// If not empty, a second call with this id returns the first one's result.
     pub request: String,
 }
@@ -116,15 +118,17 @@ impl Ref {
             if !branches.is_empty() || names.is_empty() {
                 return Ok(branches);
             }
-            let base = plan.base_for_fork(self.id())?;
+            let (base, inherited) = (plan.base_for_fork(self.id())?, plan.info(self.id())?.lineage);
             for name in &new.names {
+                let described = plan.describe_named(RefKind::Branch, name)?;
                 let branch = RefInfo {
                     parents: vec![base],
                     base: Some(base),
                     origin: Some(self.id()),
                     expires: new.ttl.map(|ttl| plan.now.after(ttl)),
                     request: new.request.clone(),
-                    ..plan.describe_named(RefKind::Branch, name)?
+                    lineage: if new.independent { Some(described.id) } else { inherited },
+                    ..described
                 };
                 plan.put(&branch, Some(base));
                 branches.push(branch);
@@ -201,8 +205,13 @@ impl Plan<'_> {
     /// Puts a checkpoint of `branch`, which then follows it. The caller puts the branch.
     pub fn freeze(&mut self, branch: &mut RefInfo, described: RefInfo) -> RefInfo {
         let parents = std::mem::replace(&mut branch.parents, vec![described.id]);
-        let checkpoint =
-            RefInfo { parents, base: branch.base, origin: Some(branch.id), ..described };
+        let checkpoint = RefInfo {
+            parents,
+            base: branch.base,
+            origin: Some(branch.id),
+            lineage: branch.lineage,
+            ..described
+        };
         self.put(&checkpoint, Some(branch.id));
         checkpoint
     }

@@ -49,7 +49,7 @@ pub enum RefKind {
 /// Set in the byte of a ref's kind when a host follows it.
 const FOLLOWED: u8 = 0x80;
 
-/// Parts a ref's request from its maker, where both are stored. No user's request may hold it.
+/// Parts a ref's request, its maker and its lineage, where they are stored. No user's request may hold it.
 pub(super) const BEFORE_MAKER: &str = "\u{1}";
 
 /// A ref's description.
@@ -79,6 +79,8 @@ pub struct RefInfo {
     pub request: String,
     /// Whose operation made it: see [`crate::made_by`]. Empty for the store's owner.
     pub maker: String,
+    /// The independent fork that it is or descends from, which may be gone.
+    pub lineage: Option<RefId>,
     /// The other host that it belongs to. It is then read-only here, and follows that host.
     pub host: Option<HostId>,
 }
@@ -99,6 +101,7 @@ impl RefInfo {
             expires: None,
             request,
             maker,
+            lineage: None,
             host: None,
         }
     }
@@ -127,10 +130,11 @@ impl RefInfo {
         for id in [self.base, self.mark, self.origin] {
             out.option(id, |out, id| out.varint(id.0));
         }
-        // One string holds both, so that a host of format 1 that shares the bucket reads it and passes it on.
-        let parting = if self.maker.is_empty() { "" } else { BEFORE_MAKER };
-        let request = [&self.request, parting, &self.maker].concat();
-        out.option(self.expires, Writer::time).bytes(request.as_bytes());
+        // One string holds all three, so that a host of format 1 that shares the bucket reads it and passes it on.
+        let lineage = self.lineage.map(|id| id.0.to_string()).unwrap_or_default();
+        let request = [&*self.request, &self.maker, &lineage].join(BEFORE_MAKER);
+        out.option(self.expires, Writer::time)
+            .bytes(request.trim_end_matches(BEFORE_MAKER).as_bytes());
     }
 
     pub(crate) fn decode(input: &mut Reader) -> Result<Self> {
@@ -154,8 +158,11 @@ impl RefInfo {
             expires: input.option(Reader::time)?,
             request: input.string()?,
             maker: String::new(),
+            lineage: None,
         };
-        if let Some((request, maker)) = info.request.split_once(BEFORE_MAKER) {
+        if let Some((request, rest)) = info.request.split_once(BEFORE_MAKER) {
+            let (maker, lineage) = rest.split_once(BEFORE_MAKER).unwrap_or((rest, ""));
+            info.lineage = lineage.parse().ok().map(RefId);
             (info.request, info.maker) = (request.into(), maker.into());
         }
         Ok(info)

@@ -155,7 +155,13 @@ impl Plan<'_> {
             None => ("", source.id, std::mem::take(&mut source.parents)),
         };
         let message = format!("{what}{} that was promoted into {}", source.name, target.name);
-        let taken = RefInfo { parents, base, origin, ..self.describe_automatic(message) };
+        let taken = RefInfo {
+            parents,
+            base,
+            origin,
+            lineage: source.lineage,
+            ..self.describe_automatic(message)
+        };
         self.put(&taken, Some(tree));
         if is_branch {
             source.parents.push(taken.id);

@@ -4,14 +4,14 @@
 //! ext4: it ends for good if its disk is not the one that its memory knows, or fails while it is being saved.
 //!
 //! Every command prints the guest's secret, how often it has been asked, and the last note on its disk. A command
-//! `note NUMBER` also writes a new note, which stays in memory until the guest syncs. With `$STAND_IN_DIES`
-//! set, the guest ends at the last step of a start.
+//! `note NUMBER` also writes a new note, which stays in memory until the guest syncs. Under the name
+//! `dying`, the guest ends at the last step of a start.
 
 #![allow(clippy::unwrap_used)]
 
 use std::fs::File;
 use std::io::{BufReader, Write};
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, FromRawFd};
 use std::os::unix::fs::FileExt;
 use std::os::unix::net::UnixStream;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
@@ -61,8 +61,13 @@ fn main() {
         turn: Mutex::default(),
     });
 
-    let monitor = UnixStream::connect("monitor").unwrap();
-    let mut channel = Some(UnixStream::connect("channel").unwrap());
+    let socket = |name: &str| {
+        let prefix = format!("socket,id={name},fd=");
+        let number = arguments.iter().find_map(|argument| argument.strip_prefix(&prefix)).unwrap();
+        // SAFETY: the daemon has given this process that descriptor, and each is taken once.
+        unsafe { UnixStream::from_raw_fd(number.parse().unwrap()) }
+    };
+    let (monitor, mut channel) = (socket("monitor"), Some(socket("channel")));
     for request in serde_json::Deserializer::from_reader(BufReader::new(&monitor)).into_iter() {
         let request: Value = request.unwrap();
         let mut answer = json!({});
@@ -120,7 +125,7 @@ impl Guest {
     fn serve(&self, request: Request, stream: &Stream) -> std::io::Result<()> {
         match request {
             Request::Wake { .. } => {
-                assert!(std::env::var_os("STAND_IN_DIES").is_none(), "as asked")
+                assert!(!std::env::args().next().unwrap().ends_with("dying"), "as asked")
             }
             Request::Freeze | Request::Shutdown => self.advance(),
             Request::Sync => {

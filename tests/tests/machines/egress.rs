@@ -55,12 +55,12 @@ const TOOLCHAINS: &str = r#"
     ln -s ../npm/bin/npm-cli.js $tools/bin/npm"#;
 
 /// Restarts the daemon so that it knows `web` alone.
-fn attach(lab: &Lab, web: &Web) {
+pub fn attach(lab: &Lab, web: &Web) {
     lab.ok("stop");
     web.serve(lab, "debug,fuser=info");
 }
 
-/// Posts a new id, and keeps the reply in the guest's memory. Through a proxy, busybox's `wget` can only GET.
+/// Posts a new id, and keeps the reply in the guest's memory. It goes by the proxy's own port.
 fn post(lab: &Lab, branch: &str, url: &str) -> Outcome {
     let script = format!(
         r#"request="POST {url} HTTP/1.0\r\nContent-Length: 36\r\n\r\n$(cat /proc/sys/kernel/random/uuid)"
@@ -109,7 +109,7 @@ fn unchanged_tools_reach_listed_hosts_alone_with_a_secret_that_the_guest_never_h
     let clone = with_port("git clone -q https://api.test:PORT/repo");
     let needed = with_port("ramet egress allow app/main api.test:PORT");
     lab.try_in("main", &clone).says(128, &[&needed]);
-    assert_eq!(lab.inside("main", "ls /sys/class/net"), "lo");
+    assert_eq!(lab.inside("main", "ls /sys/class/net"), "lo\nramet0");
     assert!(web.requests("").is_empty());
     assert!(lab.ok("egress log app/main").contains(&needed));
 
@@ -155,6 +155,7 @@ fn npm_and_cargo_fetch_through_the_proxy_with_no_setting_but_the_registry() {
         npm install --no-audit --registry https://api.test:PORT/npm demo >&2
         printf '[package]\nname = "user"\n[dependencies]\ndemo = { version = "1", registry = "site" }\n' >Cargo.toml
         cargo fetch
+        node -e 'fetch("https://api.test:PORT/cargo/config.json").then(reply => process.exit(+!reply.ok))'
         cat node_modules/demo/README ~/.cargo/registry/src/*/demo-1.0.0/src/lib.rs"#;
     assert_eq!(lab.inside("main", &with_port(script)), "from the package\n// from the crate");
 }

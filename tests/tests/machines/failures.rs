@@ -246,7 +246,8 @@ fn a_guest_that_writes_and_dies_before_it_has_answered_stays_suspended() {
     lab.create("");
     let first = lab.ok("vm exec app -- note 7");
     let stand_in = env!("CARGO_BIN_EXE_stand-in-qemu");
-    lab.restart_with(&format!("STAND_IN_DIES=1 RAMET_QEMU={stand_in}"));
+    lab.sh(".", &format!("cp {stand_in} dying"));
+    lab.restart_with("RAMET_QEMU=$PWD/dying");
     for start in ["vm start app", "vm start --cold app"] {
         lab.fails(start).says(1, &["as asked"]);
     }

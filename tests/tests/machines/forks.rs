@@ -115,7 +115,7 @@ pub fn a_jailed_machine_is_confined_and_forks(lab: &Lab) {
     assert_eq!(lab.ask_witness("child"), (secret, 2));
     let pid = &lab.machine("child")["pid"];
     let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
-    assert!(status.contains("Uid:\t65534") && status.contains("Seccomp:\t2"), "{status}");
+    assert!(status.contains("Uid:\t18958") && status.contains("Seccomp:\t2"), "{status}");
     assert!(!fs::exists(format!("/proc/{pid}/root/etc")).unwrap());
 
     lab.kill();

@@ -8,7 +8,8 @@ import ctypes, os, struct, sys, time
 def frame(kind, tag, stream, payload=b""):
     return b"Rm" + struct.pack("<BBII", kind, tag, stream, len(payload)) + payload
 def fuse(opcode, body):
-    return frame(2, 2, 1, struct.pack("<IIQQ16x", 40 + len(body), opcode, 99, 1) + body)
+    MOUNT_STREAM = 3
+    return frame(2, 2, MOUNT_STREAM, struct.pack("<IIQQ16x", 40 + len(body), opcode, 99, 1) + body)
 port = next(int(fd) for fd in os.listdir("/proc/1/fd") if "vport" in os.readlink(f"/proc/1/fd/{fd}"))
 PIDFD_GETFD = 438
 channel = open(ctypes.CDLL(None).syscall(PIDFD_GETFD, os.pidfd_open(1), port, 0), "wb")

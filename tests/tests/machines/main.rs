@@ -6,6 +6,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod archives;
+mod confinement;
 mod egress;
 mod emulated_host;
 mod exec;
@@ -13,14 +14,18 @@ mod failures;
 mod forks;
 mod hostile;
 mod images;
+mod jobs;
 mod lab;
 mod nbd;
 mod network;
+mod ports;
 mod promote;
 mod refusals;
 mod remote;
+mod review;
 mod seeded;
 mod story;
+mod transparent;
 mod workspace;
 
 macro_rules! suite {
@@ -54,6 +59,8 @@ suite! {
     egress::a_guest_pays_once_across_rollbacks_forks_and_crashes,
     remote::a_suspended_process_runs_on_after_its_host_is_destroyed,
     exec::exec_carries_input_output_and_status,
+    jobs::a_job_outlives_its_client_and_forks_with_its_machine,
+    ports::four_forks_of_a_users_server_give_four_pages,
     workspace::the_workspace_is_the_branch_across_forks_and_restores,
     forks::forks_and_rollbacks_take_memory_disk_and_workspace_at_one_instant,
     promote::a_promote_takes_one_whole_machine_and_a_refused_one_disturbs_none,

@@ -49,7 +49,8 @@ impl Kernel {
                 release.split(['.', '-']).map_while(|number| number.parse().ok()).collect();
             Some((small, numbers, path))
         });
-        let hint = "install one (Debian: `apt install linux-image-cloud-amd64`; Ubuntu lets only root read its own), \
+        let hint = "install one (Debian: `sudo apt install linux-image-cloud-amd64`; Fedora: `sudo dnf install kernel-core`; \
+                    Ubuntu, where only root may read it: `sudo apt install linux-image-virtual && sudo chmod a+r /boot/vmlinuz-*`), \
                     or give one with --kernel";
         kernels
             .max()

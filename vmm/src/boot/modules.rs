@@ -12,7 +12,7 @@ use crate::Result;
 use crate::error::Doing;
 
 /// One that `modules.dep` does not list is built in. ext4 asks for CRC32C without depending on it.
-const NEEDED: [&str; 7] = [
+const NEEDED: [&str; 10] = [
     "virtio_mmio",
     "virtio_blk",
     "virtio_console",
@@ -20,6 +20,9 @@ const NEEDED: [&str; 7] = [
     "crc32c_generic",
     "ext4",
     "fuse",
+    "tun",
+    "loop",
+    "overlay",
 ];
 
 /// An archive of the needed modules under `tree`, unpacked, and named so that they sort in the order of loading.

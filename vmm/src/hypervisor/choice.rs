@@ -5,6 +5,7 @@
 
 use std::collections::HashMap;
 use std::fs::{self, File};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::OnceLock;
@@ -14,7 +15,7 @@ use parking_lot::Mutex;
 use super::firecracker::Firecracker;
 use super::jail::Jail;
 use super::qemu::Qemu;
-use super::{Driver, Hypervisor, Identity};
+use super::{Driver, Hypervisor, Identity, confinement};
 use crate::error::Doing;
 use crate::{Error, Result, programs};
 
@@ -22,14 +23,18 @@ use crate::{Error, Result, programs};
 const FIRECRACKER_OLDEST: [u32; 3] = [1, 16, 1];
 const GET_FIRECRACKER: &str = "put Firecracker 1.16.1 or later on PATH, or name it in $RAMET_FIRECRACKER \
     (https://github.com/firecracker-microvm/firecracker/releases)";
-const GET_QEMU: &str = "install QEMU (Debian and Ubuntu: `apt install qemu-system-x86`), or Firecracker where KVM works";
+const GET_QEMU: &str = "install QEMU (Debian and Ubuntu: `sudo apt install qemu-system-x86`; \
+    Fedora: `sudo dnf install qemu-system-x86-core`), or Firecracker where KVM works";
 
 /// Finds hypervisors, and remembers their versions.
 pub struct Hypervisors {
     /// Holds the host's boot id if KVM has failed since that boot.
     kvm_verdict: PathBuf,
-    versions: Mutex<HashMap<PathBuf, String>>,
+    versions: Mutex<HashMap<Question, String>>,
 }
+
+/// A program's inode and its time of change, so that a replaced one is asked again; and its flag.
+type Question = (u64, i64, i64, &'static str);
 
 impl Hypervisors {
     /// Keeps what it learns about KVM in `directory`.
@@ -82,9 +87,13 @@ impl Hypervisors {
 
     fn qemu(&self, kvm: bool) -> Result<Box<dyn Hypervisor>> {
         let program = programs::find("qemu-system-x86_64", Some("RAMET_QEMU"), GET_QEMU)?;
+        if !kvm {
+            confinement::require_for_emulation()?;
+        }
         let identity = Identity {
             driver: Driver::Qemu,
-            version: self.version(&program)?,
+            snapshots: None,
+            version: self.version(&program, "--version")?,
             cpu: kvm.then(host_cpu),
         };
         Ok(Box::new(Qemu { program, identity }))
@@ -93,23 +102,27 @@ impl Hypervisors {
     fn firecracker(&self, jailed: bool) -> Result<Box<dyn Hypervisor>> {
         self.kvm()?;
         let program = programs::find("firecracker", Some("RAMET_FIRECRACKER"), GET_FIRECRACKER)?;
-        let version = self.version(&program)?;
+        let version = self.version(&program, "--version")?;
         if is_too_old(&version) {
             return Err(Error::missing(
                 format!("Firecracker {version} is too old"),
                 GET_FIRECRACKER,
             ));
         }
-        let identity = Identity { driver: Driver::Firecracker, version, cpu: Some(host_cpu()) };
+        let snapshots = Some(self.version(&program, "--snapshot-version")?);
+        let identity =
+            Identity { driver: Driver::Firecracker, version, snapshots, cpu: Some(host_cpu()) };
         Ok(Box::new(Firecracker { program, identity, jail: jailed.then(Jail::find).transpose()? }))
     }
 
-    fn version(&self, program: &Path) -> Result<String> {
-        if let Some(known) = self.versions.lock().get(program) {
+    fn version(&self, program: &Path, flag: &'static str) -> Result<String> {
+        let file = fs::metadata(program).doing(format_args!("run {}", program.display()))?;
+        let question = (file.ino(), file.ctime(), file.ctime_nsec(), flag);
+        if let Some(known) = self.versions.lock().get(&question) {
             return Ok(known.clone());
         }
         let output = Command::new(program)
-            .arg("--version")
+            .arg(flag)
             .output()
             .doing(format_args!("run {}", program.display()))?;
         let text = String::from_utf8_lossy(&output.stdout);
@@ -117,7 +130,7 @@ impl Hypervisors {
         let version = words.find(|word| word.starts_with(|first: char| first.is_ascii_digit()));
         let version = version
             .ok_or_else(|| Error::Hypervisor(format!("{} names no version", program.display())))?;
-        self.versions.lock().insert(program.to_owned(), version.to_owned());
+        self.versions.lock().insert(question, version.to_owned());
         Ok(version.to_owned())
     }
 }
@@ -133,7 +146,10 @@ fn kvm_obstacle() -> Option<(String, &'static str)> {
         return Some(("the processor offers no virtualization".into(), hint));
     }
     let error = File::options().read(true).write(true).open("/dev/kvm").err()?;
-    Some((format!("/dev/kvm: {error}"), "load the kvm module, and add this user to the group kvm"))
+    Some((
+        format!("/dev/kvm: {error}"),
+        "load the kvm module, run `sudo usermod -aG kvm $USER`, and log in again",
+    ))
 }
 
 fn boot_id() -> Vec<u8> {

@@ -16,7 +16,8 @@ use super::directory::take_state;
 use super::jail::Jail;
 use super::process::{COMMAND_DEADLINE, Owned};
 use super::{
-    Directory, Hardware, Hypervisor, Identity, KERNEL_ARGUMENTS, Origin, PageSink, Process, Vm,
+    Directory, Driver, Hardware, Hypervisor, Identity, KERNEL_ARGUMENTS, Origin, PageSink, Process,
+    Vm, confinement,
 };
 use crate::wire::VSOCK_PORT;
 use crate::{Error, Result, boot, http};
@@ -35,9 +36,10 @@ impl Hypervisor for Firecracker {
     }
 
     fn isolation(&self) -> String {
+        let jailed = self.jail.as_ref().map(|_| "its jailer confines the process");
         format!(
-            "KVM, with Firecracker's seccomp filter{}",
-            if self.jail.is_some() { " and its jailer" } else { "" }
+            "KVM, with Firecracker's seccomp filter; {}",
+            jailed.unwrap_or_else(|| confinement::describe(Driver::Firecracker))
         )
     }
 
@@ -57,7 +59,11 @@ impl Hypervisor for Firecracker {
         }
         let mut command = match &self.jail {
             Some(jail) => jail.command(&self.program, directory)?,
-            None => Command::new(&self.program),
+            None => {
+                let mut command = Command::new(&self.program);
+                confinement::apply(&mut command, Driver::Firecracker, directory, Vec::new())?;
+                command
+            }
         };
         command
             .args(["--api-sock", "api", "--level", "Error"])

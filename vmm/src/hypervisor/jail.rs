@@ -7,6 +7,7 @@ use std::os::unix::fs::{MetadataExt, lchown};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::atomic::{AtomicU16, Ordering};
 
 use rustix::mount::{MountPropagationFlags, mount_bind, mount_change};
 use rustix::process::{Pid, Signal, geteuid, kill_process};
@@ -16,8 +17,9 @@ use super::Directory;
 use crate::error::Doing;
 use crate::{Error, Result, programs};
 
-/// The user and the group `nobody`.
-const NOBODY: u32 = 65534;
+/// Each jail has a user and a group of its own, from a range that systemd and the distributions leave unassigned.
+const FIRST_USER: u32 = 0x7100_0000;
+static JAILS: AtomicU16 = AtomicU16::new(0);
 
 pub(super) struct Jail {
     jailer: PathBuf,
@@ -41,6 +43,7 @@ impl Jail {
         // The jailer names the chroot after the program, and a release's program has a version in its name.
         let program = top.join("bin/firecracker");
         let files = working.join("files");
+        let user = FIRST_USER + u32::from(JAILS.fetch_add(1, Ordering::Relaxed));
         let prepare = || {
             fs::create_dir(top.join("bin"))?;
             fs::hard_link(firecracker, &program)
@@ -48,12 +51,12 @@ impl Jail {
             fs::remove_file(&files)?;
             fs::create_dir(&files)?;
             fs::read_dir(&working)?
-                .try_for_each(|entry| lchown(entry?.path(), Some(NOBODY), Some(NOBODY)))
+                .try_for_each(|entry| lchown(entry?.path(), Some(user), Some(user)))
         };
         prepare().doing("prepare the jail")?;
 
         let mut command = Command::new(&self.jailer);
-        command.args(["--id", "vm", "--uid", &NOBODY.to_string(), "--gid", &NOBODY.to_string()]);
+        command.args(["--id", "vm", "--uid", &user.to_string(), "--gid", &user.to_string()]);
         command.arg("--exec-file").arg(program).arg("--chroot-base-dir").arg(top).arg("--");
         let text =
             |path: PathBuf| CString::new(path.into_os_string().into_vec()).doing("name the jail");

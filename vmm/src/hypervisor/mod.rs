@@ -11,6 +11,7 @@
 //! | `files/next-memory` | where Firecracker writes the pages that changed |
 
 mod choice;
+mod confinement;
 mod directory;
 mod firecracker;
 mod jail;
@@ -58,13 +59,18 @@ pub struct Identity {
     pub version: String,
     /// The processor's model and a hash of its features; `None` under emulation.
     pub cpu: Option<String>,
+    /// The version of Firecracker's snapshots, which even a patch release may raise.
+    #[serde(default)]
+    pub snapshots: Option<String>,
 }
 
 impl Identity {
-    /// Whether a snapshot of `saved` loads here. Patch releases keep their format.
+    /// Whether a snapshot of `saved` loads here.
     pub fn restores(&self, saved: &Self) -> bool {
         let same_release = self.version.split('.').take(2).eq(saved.version.split('.').take(2));
-        self.driver == saved.driver && self.cpu == saved.cpu && same_release
+        let formats = self.snapshots.as_ref().zip(saved.snapshots.as_ref());
+        let same_format = formats.map_or(same_release, |(ours, theirs)| ours == theirs);
+        self.driver == saved.driver && self.cpu == saved.cpu && same_format
     }
 }
 
@@ -81,7 +87,7 @@ impl fmt::Display for Identity {
 }
 
 /// The virtual hardware of a machine.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq, Serialize)]
 pub struct Hardware {
     /// Its memory.
     pub memory_mib: u32,

@@ -17,6 +17,8 @@ use crate::error::{Doing, printable};
 use crate::{Error, Result};
 
 const CONSOLE_BYTES_MAX: usize = 64 << 10;
+const LAST_WORDS: [&[u8]; 3] =
+    [b"reboot: Power down\r\n", b"reboot: System halted\r\n", b"System halted instead\r\n"];
 const EXIT_DEADLINE: Duration = Duration::from_secs(20);
 /// How long a hypervisor may take over one command. Saving much memory is the slowest.
 pub(super) const COMMAND_DEADLINE: Duration = Duration::from_secs(300);
@@ -64,6 +66,12 @@ impl Process {
             console.extend(&buffer[..length]);
             let excess = console.len().saturating_sub(CONSOLE_BYTES_MAX);
             console.drain(..excess);
+            // Firecracker stays after its guest has powered off, and either does after a halt.
+            let ends_with =
+                |words: &&[u8]| console.iter().rev().take(words.len()).eq(words.iter().rev());
+            if LAST_WORDS.iter().any(ends_with) {
+                break;
+            }
         }
         let mut child = self.child.lock();
         if let Some(mut child) = child.take() {

@@ -8,8 +8,9 @@ use std::io::{self, BufRead, BufReader, Write};
 use std::os::unix::fs::FileExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::PathBuf;
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::sync::Arc;
+use std::thread;
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
@@ -17,7 +18,8 @@ use serde_json::{Value, json};
 use super::directory::take_state;
 use super::process::{COMMAND_DEADLINE, Owned};
 use super::{
-    Directory, Hardware, Hypervisor, Identity, KERNEL_ARGUMENTS, Origin, PageSink, Process, Vm, tsc,
+    Directory, Driver, Hardware, Hypervisor, Identity, KERNEL_ARGUMENTS, Origin, PageSink, Process,
+    Vm, confinement, tsc,
 };
 use crate::error::Doing;
 use crate::{Error, Result, boot};
@@ -37,10 +39,11 @@ impl Hypervisor for Qemu {
     }
 
     fn isolation(&self) -> String {
-        match self.identity.cpu {
-            Some(_) => "KVM, with QEMU's seccomp sandbox".into(),
-            None => "none: emulation is no security boundary".into(),
-        }
+        let guest = match self.identity.cpu {
+            Some(_) => "KVM, with QEMU's seccomp sandbox",
+            None => "emulation is no security boundary",
+        };
+        format!("{guest}; {}", confinement::describe(Driver::Qemu))
     }
 
     fn launch(
@@ -49,12 +52,15 @@ impl Hypervisor for Qemu {
         hardware: Hardware,
         origin: Origin,
     ) -> Result<(Box<dyn Vm>, UnixListener)> {
-        let (monitor, channel) = (directory.listen("monitor")?, directory.listen("channel")?);
-        let process = Owned(Process::spawn(self.command(directory, hardware, origin)?)?);
-        let socket = process
-            .0
-            .accept(&monitor, COMMAND_DEADLINE)
-            .map_err(|error| process.0.failure(&error))?;
+        // QEMU may make no socket, so it is given both of its own.
+        let channel = directory.listen("channel")?;
+        let (socket, monitor) = UnixStream::pair().doing("make a socket")?;
+        let ends =
+            [monitor, UnixStream::connect(directory.short_path("channel")).doing("make a socket")?];
+        let mut command = self.command(directory, hardware, origin, ends)?;
+        let (input, mut feed) = io::pipe().doing("make a pipe")?;
+        command.stdin(input);
+        let process = Owned(Process::spawn(command)?);
         socket.set_read_timeout(Some(COMMAND_DEADLINE)).doing("set a deadline")?;
         let memory_bytes = u64::from(hardware.memory_mib) << 20;
         let mut vm = QemuVm {
@@ -64,7 +70,10 @@ impl Hypervisor for Qemu {
             memory_bytes,
         };
         vm.call("qmp_capabilities", json!({}))?;
-        if let Origin::Restore(_) = origin {
+        if let Origin::Restore(state) = origin {
+            // From a pipe, since QEMU 11 takes no file here. Its end frees a write that it has not taken.
+            let state = state.to_vec();
+            thread::Builder::new().spawn(move || feed.write_all(&state)).doing("start a thread")?;
             vm.load_devices()?;
         }
         directory.discard_inputs();
@@ -78,11 +87,14 @@ impl Qemu {
         directory: &Directory,
         hardware: Hardware,
         origin: Origin,
+        sockets: [UnixStream; 2],
     ) -> Result<Command> {
         let Hardware { memory_mib, cpus } = hardware;
         let emulated = self.identity.cpu.is_none();
         let mut command = Command::new(&self.program);
-        command.current_dir(directory.working()).stdin(Stdio::null());
+        let mut given = Vec::new();
+        let [monitor, channel] = sockets.map(|socket| confinement::give(&mut given, socket));
+        confinement::apply(&mut command, Driver::Qemu, directory, given)?;
         let mut options = |line: &str| _ = command.args(line.split_whitespace());
         options("-M microvm,acpi=on,rtc=on,memory-backend=memory,suppress-vmdesc=on");
         options(
@@ -97,14 +109,16 @@ impl Qemu {
             }
             false => "-accel kvm -cpu host,-vmx,-svm",
         });
-        options(
-            "-serial file:/dev/stdout -chardev socket,id=monitor,path=monitor -mon monitor,mode=control",
-        );
+        options(&format!(
+            "-serial file:/dev/stdout -chardev socket,id=monitor,fd={monitor} -qmp chardev:monitor"
+        ));
         options(
             "-drive id=root,if=none,format=raw,file=files/disk,file.locking=off,discard=unmap,werror=report",
         );
         options("-device virtio-blk-device,drive=root -device virtio-serial-device,max_ports=2");
-        options("-chardev socket,id=channel,path=channel -device virtserialport,chardev=channel");
+        options(&format!(
+            "-chardev socket,id=channel,fd={channel} -device virtserialport,chardev=channel"
+        ));
         match origin {
             Origin::Boot { kernel, initrd } => {
                 options(&format!(
@@ -122,15 +136,11 @@ impl Qemu {
                 };
                 command.arg("-append").arg(format!("{KERNEL_ARGUMENTS} reboot=t {emulation}"));
             }
-            Origin::Restore(state) => {
+            Origin::Restore(_) => {
                 options(&format!(
                     "-object memory-backend-file,id=memory,size={memory_mib}M,mem-path=files/memory,share=off"
                 ));
                 options("-incoming defer");
-                directory.write("state", state)?;
-                command.stdin(
-                    File::open(directory.short_path("state")).doing("open the device state")?,
-                );
             }
         }
         Ok(command)
@@ -174,7 +184,7 @@ impl QemuVm {
                     "it does not finish loading the device state".into(),
                 ));
             }
-            std::thread::sleep(Duration::from_millis(1));
+            thread::sleep(Duration::from_millis(1));
         }
         Ok(())
     }

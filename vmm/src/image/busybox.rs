@@ -10,8 +10,7 @@ use super::layers::{Layers, Role};
 use crate::error::Doing;
 use crate::{Error, Result, programs};
 
-const HINT: &str =
-    "install a static one (Debian and Ubuntu: `apt install busybox-static`), or give an --image";
+const HINT: &str = "install a static one (Debian and Ubuntu: `sudo apt install busybox-static`; Fedora: `sudo dnf install busybox`), or give an --image";
 
 pub fn install(layers: &mut Layers) -> Result<()> {
     let path = programs::find("busybox", Some("RAMET_BUSYBOX"), HINT)?;

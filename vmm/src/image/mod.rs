@@ -18,14 +18,15 @@ use tempfile::TempDir;
 use crate::error::Doing;
 use crate::{Error, Result};
 use layers::{Layers, Role};
+pub use oci::Defaults;
 use top::Source;
 
 /// An ext4 file system in a local file, which lasts as long as this does.
 pub struct RootDisk {
     /// The sparse image.
     pub path: PathBuf,
-    /// The `NAME=VALUE` entries that a container's image gives its commands.
-    pub environment: Vec<String>,
+    /// What a container's image gives its commands.
+    pub defaults: Defaults,
     _scratch: TempDir,
 }
 
@@ -39,7 +40,8 @@ impl RootDisk {
     ) -> Result<Self> {
         let scratch = scratch()?;
         let work = scratch.path().to_owned();
-        let mut disk = Self { path: work.join("disk"), environment: Vec::new(), _scratch: scratch };
+        let mut disk =
+            Self { path: work.join("disk"), defaults: Defaults::default(), _scratch: scratch };
         let mut layers = Layers::new(work.join("files"))?;
         let find_root = |source: &dyn Source| {
             let top = top::find(source)?;
@@ -64,7 +66,7 @@ impl RootDisk {
                     report("making the file system");
                     return ext4::from_folder(path, &disk.path, size_bytes).map(|()| disk);
                 }
-                disk.environment = oci::apply_local(&open, &mut layers, report)?;
+                disk.defaults = oci::apply_local(&open, &mut layers, report)?;
             }
             Some((image, path)) if path.exists() => {
                 report("unpacking the archive");
@@ -72,11 +74,11 @@ impl RootDisk {
                 layers.descend(&find_root(&layers)?);
                 if oci::is_image(&|name| layers.open(name.as_ref())) {
                     let archive = std::mem::replace(&mut layers, Layers::new(work.join("layers"))?);
-                    disk.environment =
+                    disk.defaults =
                         oci::apply_local(&|name| archive.open(name.as_ref()), &mut layers, report)?;
                 }
             }
-            Some((image, _)) => disk.environment = registry::pull(image, &mut layers, report)?,
+            Some((image, _)) => disk.defaults = registry::pull(image, &mut layers, report)?,
         }
         report("making the file system");
         let root = work.join("root");

@@ -75,10 +75,15 @@ struct Configuration {
     config: Option<Defaults>,
 }
 
-#[derive(Deserialize)]
-struct Defaults {
+/// What an image gives its commands.
+#[derive(Default, Deserialize)]
+pub struct Defaults {
+    /// `NAME=VALUE` entries.
     #[serde(rename = "Env")]
-    environment: Option<Vec<String>>,
+    pub environment: Option<Vec<String>>,
+    /// `USER[:GROUP]`.
+    #[serde(rename = "User")]
+    pub user: Option<String>,
 }
 
 /// An entry of the `manifest.json` of `docker save`, which names files and not digests.
@@ -95,8 +100,8 @@ pub fn is_image(open: Open) -> bool {
         || open("manifest.json").is_some_and(|file| parse::<Vec<Saved>>(file).is_ok())
 }
 
-/// Applies the layers of a layout or an archive, and returns the image's environment.
-pub fn apply_local(open: Open, layers: &mut Layers, report: &dyn Fn(&str)) -> Result<Vec<String>> {
+/// Applies the layers of a layout or an archive, and returns the image's defaults.
+pub fn apply_local(open: Open, layers: &mut Layers, report: &dyn Fn(&str)) -> Result<Defaults> {
     let require = |name: &str| {
         let file =
             Some(name).filter(|name| !name.contains("..") && !name.starts_with('/')).and_then(open);
@@ -125,12 +130,12 @@ pub fn apply_local(open: Open, layers: &mut Layers, report: &dyn Fn(&str)) -> Re
         saved.iter().map(|image| (&image.config, image.repo_tags.iter().flatten().next())),
     )?;
     let saved = saved.first().ok_or_else(|| Error::Image("the archive holds no image".into()))?;
-    let environment = environment(parse(require(&saved.config)?)?)?;
+    let defaults = defaults(parse(require(&saved.config)?)?)?;
     for (index, layer) in saved.layers.iter().enumerate() {
         report(&format!("layer {} of {}", index + 1, saved.layers.len()));
         layers.apply(require(layer)?, Role::Layer)?;
     }
-    Ok(environment)
+    Ok(defaults)
 }
 
 /// Refuses to choose among images, each given by its id and its name. One image may have several names.
@@ -151,13 +156,13 @@ fn require_one<'a>(images: impl Iterator<Item = (&'a String, Option<&'a String>)
     ))
 }
 
-/// Applies the layers that `manifest` leads to, and returns the image's environment.
+/// Applies the layers that `manifest` leads to, and returns the image's defaults.
 pub fn apply(
     mut manifest: Manifest,
     fetch: Fetch,
     layers: &mut Layers,
     report: &dyn Fn(&str),
-) -> Result<Vec<String>> {
+) -> Result<Defaults> {
     for _ in 0..INDEX_DEPTH_MAX {
         let Some(entry) = manifest.manifests.iter().find(|entry| entry.is_image_for_here()) else {
             break;
@@ -166,22 +171,22 @@ pub fn apply(
     }
     let config =
         manifest.config.ok_or_else(|| Error::Image("it has no variant for linux/amd64".into()))?;
-    let environment = environment(checked(fetch, &config.digest, false, |blob| parse(blob))?)?;
+    let defaults = defaults(checked(fetch, &config.digest, false, |blob| parse(blob))?)?;
     for (index, layer) in manifest.layers.iter().enumerate() {
         report(&format!("layer {} of {}", index + 1, manifest.layers.len()));
         checked(fetch, &layer.digest, false, |blob| layers.apply(blob, Role::CheckedLayer))?;
     }
-    Ok(environment)
+    Ok(defaults)
 }
 
-fn environment(Configuration { platform, config }: Configuration) -> Result<Vec<String>> {
+fn defaults(Configuration { platform, config }: Configuration) -> Result<Defaults> {
     if !platform.runs_here() {
         return Err(Error::Image(format!(
             "it is for {}/{}, not linux/amd64",
             platform.os, platform.architecture
         )));
     }
-    Ok(config.and_then(|defaults| defaults.environment).unwrap_or_default())
+    Ok(config.unwrap_or_default())
 }
 
 pub fn parse<T: DeserializeOwned>(from: impl Read) -> Result<T> {

@@ -20,8 +20,8 @@ const WAIT_SECONDS_MAX: u64 = 60;
 const MANIFEST_TYPES: &str = "application/vnd.oci.image.index.v1+json, application/vnd.oci.image.manifest.v1+json, \
     application/vnd.docker.distribution.manifest.list.v2+json, application/vnd.docker.distribution.manifest.v2+json";
 
-/// Applies the layers of the image `text`, and returns its environment.
-pub fn pull(text: &str, layers: &mut Layers, report: &dyn Fn(&str)) -> Result<Vec<String>> {
+/// Applies the layers of the image `text`, and returns its defaults.
+pub fn pull(text: &str, layers: &mut Layers, report: &dyn Fn(&str)) -> Result<oci::Defaults> {
     let reference =
         Reference::parse(text).ok_or_else(|| Error::Image(format!("{text} does not exist")))?;
     report(&format!("pulling {}/{}", reference.host, reference.repository));

@@ -7,22 +7,17 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use ramet_fs::{Files, Lease};
 
+use super::activity::Visit;
 use super::bucket::TICK;
 use super::disk::{Disk, Failures};
-use super::outlet;
 use super::relay::Relay;
+use super::{Config, address, outlet};
 use crate::link::{Link, patience};
-use crate::wire::{Command, Request, Stream, Tag, WindowSize};
+use crate::wire::{Command, Request, Stream, Tag, WindowSize, ability};
 use crate::{Error, Result};
 
-/// Where a guest sees its branch.
-pub const WORKSPACE: &str = "/workspace";
-
-const ENVIRONMENT: [&str; 3] = [
-    "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
-    "HOME=/root",
-    "LANG=C.UTF-8",
-];
+const ENVIRONMENT: [&str; 2] =
+    ["PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "LANG=C.UTF-8"];
 const INPUT_CHUNK_BYTES: usize = 64 << 10;
 
 /// The way to a running guest that needs no lock.
@@ -32,10 +27,54 @@ pub(super) struct Door {
     pub disk: Arc<Disk>,
     /// The refs that the guest can change.
     pub mounted: Vec<Files>,
-    pub environment: Vec<String>,
+    pub config: Arc<Config>,
+    pub abilities: u64,
+    /// Keeps the machine from being idle.
+    pub visit: Visit,
 }
 
 impl Door {
+    /// Fails if the guest's agent lacks an ability, which `what` names.
+    pub fn require(&self, ability: u64, what: &str) -> Result<()> {
+        if self.abilities & ability != 0 {
+            return Ok(());
+        }
+        let branch = address(self.disk.files());
+        Err(Error::refused(
+            format!("{branch} was booted by an earlier release, which has no {what}"),
+            format!(
+                "`ramet vm stop {branch}` ends its processes and keeps its files; the next boot has them"
+            ),
+        ))
+    }
+
+    /// Waits until the guest sees all that has been written elsewhere.
+    pub fn settle(&self) -> Result<()> {
+        self.relays.upgrade().iter().flat_map(|relays| relays.iter()).try_for_each(Relay::settle)
+    }
+
+    /// Starts a command, with the machine's defaults for what it leaves open.
+    pub fn send(&self, mut command: Command) -> Result<Stream> {
+        match command.user.is_empty() {
+            true => command.user = self.config.user.clone().unwrap_or_default(),
+            false => self.require(ability::JOBS, "users")?,
+        }
+        // An agent that knows users takes the home folder from the guest.
+        let home = (self.abilities & ability::JOBS == 0).then_some("HOME=/root");
+        let defaults = ENVIRONMENT
+            .into_iter()
+            .chain(home)
+            .map(String::from)
+            .chain(outlet::environment(self.abilities));
+        let defaults = defaults.chain(self.config.environment.iter().cloned());
+        command.environment = defaults.chain(command.environment).collect();
+        if !command.directory.starts_with('/') {
+            command.directory = format!("{}/{}", self.config.workspace(), command.directory);
+        }
+        self.settle()?;
+        self.link.open(&Request::Exec(command))
+    }
+
     /// Has the guest write out its caches. That may take long, so it gives up only on a guest that hangs, or a bucket
     /// that fails.
     pub fn sync(&self) -> Result<()> {
@@ -65,12 +104,15 @@ pub enum Output {
     Stderr(Vec<u8>),
     /// Its status, as a shell gives it. [`Execution::commit`] comes next.
     Exit(u8),
+    /// A job's output so far has all been given.
+    Pause,
 }
 
 /// A running command. One thread may feed it while another reads it.
 pub struct Execution {
     door: Door,
     stream: Stream,
+    /// 0 if it is not this client's to kill.
     pid: u64,
     /// Held across a kill, so that no other thread closes the stream meanwhile.
     over: Mutex<bool>,
@@ -80,21 +122,18 @@ pub struct Execution {
 }
 
 impl Execution {
-    pub(super) fn begin(door: Door, mut command: Command) -> Result<Self> {
+    pub(super) fn begin(door: Door, command: Command) -> Result<Self> {
+        Self::open(door, |door| door.send(command))
+    }
+
+    /// Its end leaves the job running.
+    pub(super) fn attach(door: Door, job: u64, follow: bool) -> Result<Self> {
+        Self::open(door, |door| door.link.open(&Request::Attach { job, follow }))
+    }
+
+    fn open(door: Door, open: impl FnOnce(&Door) -> Result<Stream>) -> Result<Self> {
         let leases = Mutex::new(door.mounted.iter().map(Files::lease).collect());
-        let failures = door.disk.failures();
-        door.relays
-            .upgrade()
-            .iter()
-            .flat_map(|relays| relays.iter())
-            .try_for_each(Relay::settle)?;
-        let defaults = ENVIRONMENT.map(String::from).into_iter().chain(outlet::environment());
-        let defaults = defaults.chain(door.environment.iter().cloned());
-        command.environment = defaults.chain(command.environment).collect();
-        if !command.directory.starts_with('/') {
-            command.directory = format!("{WORKSPACE}/{}", command.directory);
-        }
-        let stream = door.link.open(&Request::Exec(command))?;
+        let (failures, stream) = (door.disk.failures(), open(&door)?);
         let pid = door.link.answer(&stream)?;
         Ok(Self { door, stream, pid, over: Mutex::new(false), failures, leases })
     }
@@ -123,6 +162,7 @@ impl Execution {
         Ok(Some(match message.tag {
             Tag::Bytes => Output::Stdout(message.payload),
             Tag::Stderr => Output::Stderr(message.payload),
+            Tag::End => Output::Pause,
             Tag::Exit => {
                 *self.over.lock() = true;
                 Output::Exit(message.payload.first().copied().unwrap_or(u8::MAX))
@@ -157,7 +197,7 @@ impl Execution {
         self.door.link.ask(&Request::Ping)
     }
 
-    /// Kills its process group, unless it has ended, and closes its stream.
+    /// Kills it with all that it started, unless it has ended, and closes its stream.
     pub fn kill(&self) -> Result<()> {
         let mut over = self.over.lock();
         let runs = !std::mem::replace(&mut *over, true) && self.pid != 0;

@@ -7,15 +7,21 @@
 //! - Each branch has a lock of its own, and no lock of the store is held across a call to a guest.
 //!   A wait for the bucket under that lock ends when the daemon stops or the branch is taken over.
 
+mod activity;
 mod backing;
 mod bucket;
+mod budget;
+mod config;
 mod disk;
 mod exec;
+mod jobs;
 mod outlet;
 mod parts;
+mod ports;
 mod promote;
 mod relay;
 mod running;
+mod shares;
 mod upkeep;
 mod vetting;
 mod whereabouts;
@@ -33,11 +39,15 @@ use ramet_store::remote::HostId;
 use ramet_store::{RefId, RefInfo, Volume, VolumeId};
 
 use self::backing::Backing;
-pub use self::exec::{Execution, Output, WORKSPACE};
+use self::budget::Budget;
+pub use self::config::{Change, Config, Share, WORKSPACE};
+use self::exec::Door;
+pub use self::exec::{Execution, Output};
+pub use self::parts::NewMachine;
 use self::parts::Parts;
-pub use self::parts::{Config, NewMachine, Share};
 use self::running::Running;
 pub use self::running::Start;
+pub use self::shares::only_with_shares;
 pub use self::upkeep::Unsaved;
 use crate::error::Doing;
 use crate::hypervisor::{Directory, Hypervisors};
@@ -50,6 +60,7 @@ pub struct Machines {
     workspaces: Arc<Workspaces>,
     egress: Arc<Egress>,
     hypervisors: Hypervisors,
+    budget: Budget,
     /// Holds the hypervisors' directories and their private mount.
     directory: PathBuf,
     /// Mounted when the first machine starts.
@@ -81,11 +92,12 @@ pub enum State {
 }
 
 impl Machines {
-    /// Takes over `directory`, and clears what an earlier daemon left there.
+    /// Takes over `directory`, and clears what an earlier daemon left there. Running guests may have `memory_bytes` together.
     pub fn new(
         workspaces: Arc<Workspaces>,
         egress: Arc<Egress>,
         directory: PathBuf,
+        memory_bytes: Option<u64>,
     ) -> Result<Arc<Self>> {
         Directory::clear_all(&directory.join("running"));
         ramet_fs::fuse::clear_dead(&directory.join("files"))?;
@@ -93,7 +105,17 @@ impl Machines {
         let (backing, slots, closed) = Default::default();
         let machines = Arc::new_cyclic(|this| {
             let this = this.clone();
-            Self { this, workspaces, egress, hypervisors, directory, backing, slots, closed }
+            Self {
+                this,
+                workspaces,
+                egress,
+                hypervisors,
+                budget: Budget::new(memory_bytes),
+                directory,
+                backing,
+                slots,
+                closed,
+            }
         });
         let watched = Arc::downgrade(&machines);
         thread::Builder::new()
@@ -145,11 +167,24 @@ impl Machines {
     /// Runs a command, and wakes the machine for it if need be.
     pub fn exec(&self, files: &Files, command: Command) -> Result<(Start, Execution)> {
         let _lease = files.lease();
-        let (start, door) = self.with_machine(files, |running| {
+        let (start, door) = self.enter(files)?;
+        Ok((start, Execution::begin(door, command)?))
+    }
+
+    fn enter(&self, files: &Files) -> Result<(Start, Door)> {
+        self.with_machine(files, |running| {
             self.ensure_running(files, running, false)
                 .map(|(start, running)| (start, running.door()))
-        })?;
-        Ok((start, Execution::begin(door, command)?))
+        })
+    }
+
+    /// Changes a machine's settings. Its hardware follows at its next cold boot.
+    pub fn change(&self, files: &Files, change: &Change) -> Result<()> {
+        self.with_machine(files, |running| {
+            let config = parts::change_config(files, change)?;
+            running.iter_mut().for_each(|running| running.idle = config.idle());
+            Ok(files.sync()?)
+        })
     }
 
     /// What a running machine's console last showed.
@@ -324,6 +359,7 @@ impl Machines {
         cold: bool,
     ) -> Result<(Start, &'a mut Running)> {
         if let Some(running) = running {
+            shares::check(&running.config)?;
             return running.thaw().map(|()| (Start::Running, running));
         }
         if self.closed.load(Ordering::SeqCst) {

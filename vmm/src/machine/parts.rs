@@ -10,17 +10,16 @@
 
 use std::collections::BTreeMap;
 use std::io::Read;
-use std::path::Path;
 
-use ramet_fs::disk::{ROOT_DISK, sparse};
-use ramet_fs::{Edit, Files, Ino, NewInode, Rename, Staged, Tree, Workspaces};
+use ramet_fs::disk::{ROOT_DISK, RootDisk, sparse};
+use ramet_fs::{Edit, Files, Ino, NewInode, Rename, Staged, Tree};
 use ramet_store::codec::{Reader, Writer};
 use ramet_store::waiting::without_waiting;
-use ramet_store::{RefId, VolumeId};
 use serde::{Deserialize, Serialize};
 
-use super::{WORKSPACE, address, require_branch};
-use crate::hypervisor::{Driver, Hardware, Identity};
+use super::{Change, Config, address, require_branch};
+use crate::hypervisor::{Hardware, Identity};
+use crate::wire::Account;
 use crate::{Error, Result};
 
 const CONFIG: &[u8] = b"config";
@@ -31,98 +30,13 @@ const STATE: &[u8] = ramet_fs::SAVED_STATE[0];
 /// The state, while a checkpoint is taken without it.
 const STATE_ASIDE: &[u8] = ramet_fs::SAVED_STATE[1];
 
-const MEMORY_MIB: std::ops::RangeInclusive<u32> = 128..=1 << 20;
-const CPUS: std::ops::RangeInclusive<u8> = 1..=32;
-const SHARES_MAX: usize = 16;
 const PAGE_BYTES: usize = 4096;
-
-/// What a machine is made of. Forks inherit it.
-#[derive(Clone, Debug, Deserialize, Serialize)]
-pub struct Config {
-    /// Its memory.
-    pub memory_mib: u32,
-    /// Its processors.
-    pub cpus: u8,
-    /// The hypervisor that it boots under; `None` takes the best at hand.
-    pub hypervisor: Option<Driver>,
-    /// Whether Firecracker runs under its jailer.
-    pub jail: bool,
-    /// `NAME=VALUE` entries for every command.
-    pub environment: Vec<String>,
-    /// Other refs that it mounts.
-    pub shares: Vec<Share>,
-}
-
-/// Another ref, mounted in a guest. It does not fork with the machine.
-#[derive(Clone, Debug, Deserialize, Serialize)]
-pub struct Share {
-    /// `VOLUME/REF`, for people. The ids decide.
-    pub address: String,
-    /// The volume's id.
-    pub volume: u64,
-    /// The ref's id.
-    pub reference: u64,
-    /// Where the guest sees it.
-    pub directory: String,
-    /// Whether the guest may only read it.
-    pub read_only: bool,
-}
-
-impl Share {
-    /// The shared ref, unless it has been deleted.
-    pub fn files(&self, workspaces: &Workspaces) -> Option<Files> {
-        workspaces.files_by_id(VolumeId(self.volume), RefId(self.reference)).ok()
-    }
-}
-
-impl Config {
-    pub(super) fn hardware(&self) -> Hardware {
-        Hardware { memory_mib: self.memory_mib, cpus: self.cpus }
-    }
-
-    pub(super) fn memory_bytes(&self) -> u64 {
-        u64::from(self.memory_mib) << 20
-    }
-
-    fn check(&self) -> Result<()> {
-        if !MEMORY_MIB.contains(&self.memory_mib) {
-            return Err(Error::refused(
-                "a machine has from 128 MiB to 1 TiB of memory",
-                "write it as --memory 512M",
-            ));
-        }
-        if !CPUS.contains(&self.cpus) || self.shares.len() > SHARES_MAX {
-            return Err(Error::refused(
-                format!(
-                    "a machine has from 1 to {} CPUs, and up to {SHARES_MAX} shares",
-                    CPUS.end()
-                ),
-                "ask for fewer",
-            ));
-        }
-        let mut taken = vec![WORKSPACE, "/dev", "/proc", "/sys"];
-        for Share { directory, .. } in &self.shares {
-            let plain = directory.starts_with('/')
-                && directory[1..].split('/').all(|part| !matches!(part, "" | "." | ".."));
-            let overlaps = |other: &&str| {
-                Path::new(directory).starts_with(other) || Path::new(other).starts_with(directory)
-            };
-            if !plain || directory.contains('\0') || taken.iter().any(overlaps) {
-                let hint = format!("give an absolute directory apart from {}", taken.join(", "));
-                return Err(Error::refused(
-                    format!("a share cannot be mounted at {directory:?}"),
-                    hint,
-                ));
-            }
-            taken.push(directory);
-        }
-        Ok(())
-    }
-}
 
 /// All that a paused guest is, but for its memory and its disk.
 pub struct Saved {
     pub identity: Identity,
+    /// What it runs on; `None` if the machine's settings say so.
+    pub hardware: Option<Hardware>,
     pub protocol: u8,
     pub devices: Vec<u8>,
     pub views: Views,
@@ -137,11 +51,20 @@ pub struct SavedView {
     pub fingerprint: u128,
 }
 
+/// The part of [`Saved`] that is JSON.
+#[derive(Deserialize, Serialize)]
+struct Origin {
+    #[serde(flatten)]
+    identity: Identity,
+    hardware: Option<Hardware>,
+}
+
 impl Saved {
     fn encode(&self) -> Vec<u8> {
         let mut out = Vec::new();
         out.u8(self.protocol);
-        out.bytes(&serde_json::to_vec(&self.identity).unwrap_or_default());
+        let origin = Origin { identity: self.identity.clone(), hardware: self.hardware };
+        out.bytes(&serde_json::to_vec(&origin).unwrap_or_default());
         out.bytes(&self.devices);
         for (directory, view) in &self.views {
             out.bytes(directory.as_bytes()).bytes(&view.nodes).raw(&view.fingerprint.to_le_bytes());
@@ -152,9 +75,15 @@ impl Saved {
     fn decode(bytes: &[u8]) -> ramet_store::Result<Self> {
         let mut from = Reader::new(bytes, "a machine's saved state");
         let protocol = from.u8()?;
-        let identity = serde_json::from_slice(from.bytes()?).map_err(|_| from.malformed())?;
-        let mut saved =
-            Self { identity, protocol, devices: from.bytes()?.to_vec(), views: BTreeMap::new() };
+        let Origin { identity, hardware } =
+            serde_json::from_slice(from.bytes()?).map_err(|_| from.malformed())?;
+        let mut saved = Self {
+            identity,
+            hardware,
+            protocol,
+            devices: from.bytes()?.to_vec(),
+            views: BTreeMap::new(),
+        };
         while !from.is_empty() {
             let (directory, nodes) = (from.string()?, from.bytes()?.to_vec());
             saved.views.insert(
@@ -233,7 +162,10 @@ impl<'a> NewMachine<'a> {
         for name in [ROOT_DISK, KERNEL, MODULES] {
             staged.push((name, sparse::stage::<Error>(files, from)?));
         }
-        staged.push((CONFIG, stage(files, &serde_json::to_vec(config).unwrap_or_default())?));
+        let owner =
+            config.user.as_ref().map(|user| find_owner(&files.tree()?, staged[0].1.ino(), user));
+        let config = Config { owner: owner.transpose()?.unwrap_or_default(), ..config.clone() };
+        staged.push((CONFIG, stage(files, &serde_json::to_vec(&config).unwrap_or_default())?));
         staged.push((MEMORY, stage(files, &[])?));
         files.edit(|edit| {
             refuse_second(&edit.tree())?;
@@ -243,6 +175,35 @@ impl<'a> NewMachine<'a> {
         })?;
         Ok(files.sync()?)
     }
+}
+
+/// The ids of `user` in a new root disk.
+fn find_owner(tree: &Tree, disk: Ino, user: &str) -> Result<(u32, u32)> {
+    let disk = RootDisk::open_file(tree, disk).ok();
+    let [passwd, groups] = ["etc/passwd", "etc/group"].map(|path| {
+        disk.as_ref().and_then(|disk| disk.text(path.as_bytes(), 16 << 20)).unwrap_or_default()
+    });
+    let account = Account::find(user, &passwd, &groups).map_err(|why| {
+        Error::refused(
+            format!("the image's {why}"),
+            "give --user a name that the image has, or a number such as 1000",
+        )
+    })?;
+    Ok((account.uid, account.gid))
+}
+
+/// Saved memory goes on with the hardware that it has.
+pub fn change_config(files: &Files, change: &Change) -> Result<Config> {
+    let parts = Parts::of(files)?;
+    let mut config = parts.require_config()?;
+    let hardware = Some(config.hardware());
+    config.apply(change, parts.tree.inode(parts.ino(ROOT_DISK)?)?.size)?;
+    if let Some(saved) = parts.saved()?.filter(|saved| saved.hardware.is_none()) {
+        put_saved(files, &Saved { hardware, ..saved })?;
+    }
+    let staged = stage(files, &serde_json::to_vec(&config).unwrap_or_default())?;
+    files.edit(|edit| edit.replace(staged.ino(), Ino::MACHINE, CONFIG).map(drop))?;
+    Ok(config)
 }
 
 fn refuse_second(tree: &Tree) -> Result<()> {

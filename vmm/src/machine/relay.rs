@@ -34,6 +34,8 @@ pub struct Source {
     pub files: Files,
     pub directory: String,
     pub read_only: bool,
+    /// The user and the group that the files show as belonging to.
+    pub owner: (u32, u32),
     /// What [`Relay::save`] returned, if the guest has the mount already.
     pub saved: Option<SavedView>,
 }
@@ -79,7 +81,7 @@ enum Stage {
 impl Relay {
     /// Returns once the guest sees the files as they are now.
     pub fn open(workspaces: &Arc<Workspaces>, link: &Arc<Link>, source: Source) -> Result<Self> {
-        let Source { files, directory, read_only, saved } = source;
+        let Source { files, directory, read_only, owner, saved } = source;
         let pump = Pump::new(
             link,
             link.open(&Request::Mount { directory: directory.clone(), read_only })?,
@@ -95,7 +97,7 @@ impl Relay {
         let (resume, fingerprint) = saved.map(|saved| (saved.nodes, saved.fingerprint)).unzip();
         let notified = pump.clone();
         let await_notices = Some(Arc::new(move || notified.await_notices()) as _);
-        let options = Options { read_only, owner: Some((0, 0)), resume, await_notices, root: None };
+        let options = Options { read_only, owner: Some(owner), resume, await_notices, root: None };
         let socket = pump.theirs.try_clone().inspect_err(|_| pump.end()).doing("make a socket")?;
         let view = Mount::from_fd(workspaces, Scope::Ref(files.clone()), socket, &options);
         let relay = view

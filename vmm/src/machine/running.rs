@@ -2,19 +2,22 @@
 
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
 use ramet_fs::disk::ROOT_DISK;
 use ramet_fs::{Claim, Files, Ino, Vacate};
 
+use super::activity::Activity;
 use super::backing::Folder;
+use super::budget::Allowance;
 use super::disk::Disk;
 use super::exec::Door;
 use super::outlet::Outlet;
-use super::parts::{self, Config, KERNEL, MEMORY, MODULES, Parts, Saved, Views};
+use super::parts::{self, KERNEL, MEMORY, MODULES, Parts, Saved, Views};
 use super::relay::{Relay, Source};
-use super::{Machines, WORKSPACE, address};
+use super::{Config, Machines, address, shares};
 use crate::guest::Guest;
-use crate::hypervisor::{Directory, Driver, Hypervisor, Identity, Origin};
+use crate::hypervisor::{Directory, Driver, Hardware, Hypervisor, Identity, Origin};
 use crate::link::Link;
 use crate::wire::{self, Request};
 use crate::{Error, Result, boot};
@@ -41,8 +44,14 @@ pub struct Running {
     files: Files,
     mounted: Vec<Files>,
     memory: Ino,
-    config: Config,
+    pub config: Arc<Config>,
+    hardware: Hardware,
     identity: Identity,
+    abilities: u64,
+    activity: Activity,
+    _allowance: Allowance,
+    /// It is suspended once nothing has used it for this long.
+    pub idle: Option<Duration>,
     /// Whether the workload may be frozen, by a save that the guest was too slow for.
     frozen: bool,
 }
@@ -68,12 +77,14 @@ impl Running {
         let claim = Arc::new(files.claim_for_machine(Parts::of(files)?.ino(ROOT_DISK)?, vacate)?);
         let parts = Parts::of(files)?;
         let config = parts.require_config()?;
+        shares::check(&config)?;
         let hypervisors = machines.hypervisors();
         if let Some(saved) = if cold { None } else { parts.saved()? } {
             let hypervisor = hypervisor_for(machines, files, &config, &saved)?;
             let origin = Origin::Restore(&saved.devices);
+            let hardware = saved.hardware.unwrap_or(config.hardware());
             return Ok((
-                Self::launch(machines, claim.clone(), &*hypervisor, origin, saved.views)?,
+                Self::launch(machines, claim.clone(), &*hypervisor, hardware, origin, saved.views)?,
                 Start::Resumed,
             ));
         }
@@ -83,6 +94,7 @@ impl Running {
                 machines,
                 claim.clone(),
                 hypervisor,
+                config.hardware(),
                 Origin::Boot { kernel: &kernel, initrd: &initrd },
                 Views::new(),
             )?;
@@ -108,29 +120,38 @@ impl Running {
         machines: &Machines,
         claim: Arc<Claim>,
         hypervisor: &dyn Hypervisor,
+        hardware: Hardware,
         origin: Origin,
         views: Views,
     ) -> Result<Self> {
-        let files = &claim.files().clone();
+        let allowance = machines.budget.take(hardware.memory_mib)?;
+        let (files, memory_bytes) = (&claim.files().clone(), u64::from(hardware.memory_mib) << 20);
         let parts = Parts::of(files)?;
         let (config, memory) = (parts.require_config()?, parts.ino(MEMORY)?);
         let (boots, is_saved) = (matches!(origin, Origin::Boot { .. }), parts.is_saved()?);
         let sources = sources(machines, files, &config, views);
         let backing = machines.backing()?;
         if boots && !is_saved {
-            parts::clear_memory(files, config.memory_bytes())?;
+            parts::clear_memory(files, memory_bytes)?;
+        }
+        // A longer disk does saved memory no harm. The guest makes use of it only once it runs.
+        let (ino, growth) = (parts.ino(ROOT_DISK)?, config.disk_bytes.filter(|_| boots));
+        if let Some(bytes) = growth
+            && bytes > parts.tree.inode(ino)?.size
+        {
+            files.edit(|edit| edit.truncate(ino, bytes))?;
         }
         let disk = Disk::new(&claim, is_saved);
-        let folder = backing.offer(&disk, memory, config.memory_bytes())?;
+        let folder = backing.offer(&disk, memory, memory_bytes)?;
         let directory = Directory::create(
             machines.directory.join("running").join(folder.name()),
             folder.path(),
         )?;
         let outlet = Outlet::new(&machines.egress, files)?;
-        let mut guest =
-            Guest::launch(hypervisor, directory, config.hardware(), origin, outlet.service())?;
+        let mut guest = Guest::launch(hypervisor, directory, hardware, origin, outlet.service())?;
         let disk = Attached(disk);
         guest.start()?;
+        let abilities = guest.link().abilities()?;
 
         let mounted = sources.iter().map(|source| source.files.clone()).collect();
         let relays = sources
@@ -148,14 +169,23 @@ impl Running {
             files,
             mounted,
             memory,
-            config,
+            idle: config.idle(),
+            config: config.into(),
+            hardware,
             identity,
+            abilities,
+            activity: Activity::new(),
+            _allowance: allowance,
             frozen: true,
         };
         running.thaw()?;
         running.disk.0.release()?;
         if boots && is_saved {
-            parts::clear_memory(&running.files, running.config.memory_bytes())?;
+            parts::clear_memory(&running.files, memory_bytes)?;
+        }
+        // A machine must boot even so, and the next boot tries again.
+        if let Some(Err(error)) = growth.map(|bytes| running.link().ask(&Request::Grow { bytes })) {
+            tracing::warn!("the root disk of {} has not grown: {error}", address(&running.files));
         }
         Ok(running)
     }
@@ -179,8 +209,18 @@ impl Running {
             relays,
             disk: self.disk.0.clone(),
             mounted: self.mounted.clone(),
-            environment: self.config.environment.clone(),
+            config: self.config.clone(),
+            abilities: self.abilities,
+            visit: self.activity.visit(),
         }
+    }
+
+    /// Whether no command and no connection has used it for its time. It may still have a job.
+    pub fn seems_idle(&self) -> bool {
+        if self.outlet.has_been_used() {
+            drop(self.activity.visit());
+        }
+        self.idle.is_some_and(|time| self.activity.has_been_quiet_for(time))
     }
 
     /// Lets a frozen workload run, as the machine of this branch and at today's time.
@@ -265,7 +305,13 @@ impl Running {
         let devices = refusal.map_or(devices, |error| Err(error.into()))?;
         parts::put_saved(
             files,
-            &Saved { identity: self.identity.clone(), protocol: wire::VERSION, devices, views },
+            &Saved {
+                identity: self.identity.clone(),
+                hardware: Some(self.hardware),
+                protocol: wire::VERSION,
+                devices,
+                views,
+            },
         )?;
         self.disk.0.hold();
         Ok(())
@@ -319,7 +365,13 @@ fn sources(machines: &Machines, files: &Files, config: &Config, mut views: Views
     });
     let source = |(files, directory, read_only): (Files, &str, bool)| {
         let read_only = read_only || !files.is_writable();
-        Source { files, directory: directory.into(), read_only, saved: views.remove(directory) }
+        Source {
+            files,
+            directory: directory.into(),
+            read_only,
+            owner: config.owner,
+            saved: views.remove(directory),
+        }
     };
-    [(files.clone(), WORKSPACE, false)].into_iter().chain(shares).map(source).collect()
+    [(files.clone(), config.workspace(), false)].into_iter().chain(shares).map(source).collect()
 }

@@ -1,5 +1,5 @@
 //! How machines end when no command of theirs asks for it: the daemon stops, another host takes the branch, its
-//! time is up, or the guest dies.
+//! time is up, nothing uses them, or the guest dies.
 
 use std::collections::HashSet;
 use std::sync::atomic::Ordering;
@@ -13,6 +13,7 @@ use super::running::Running;
 use super::{Machines, Slot, address};
 use crate::Error;
 use crate::link::patience;
+use crate::wire::ability;
 
 const TIDY_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -84,6 +85,23 @@ impl Machines {
     }
 }
 
+/// A guest that has a job, or cannot say, is asked again when its time has passed once more.
+fn suspend_if_idle(slot: &Slot, running: &mut Option<Running>) {
+    let Some(door) = running.as_ref().filter(|running| running.seems_idle()).map(Running::door)
+    else {
+        return;
+    };
+    let has_none = || door.jobs().is_ok_and(|jobs| jobs.iter().all(|job| job.ended.is_some()));
+    if door.abilities & ability::JOBS == 0 || has_none() {
+        match Running::suspend(running) {
+            Ok(()) => tracing::info!("{} was idle, and is suspended", address(&slot.files)),
+            Err(error) => {
+                tracing::warn!("{} is idle, and cannot be suspended: {error}", address(&slot.files))
+            }
+        }
+    }
+}
+
 fn leave(slot: &Slot, running: &mut Option<Running>) {
     let why = "was suspended, since another host has taken its branch: `ramet status` names the branch that keeps it";
     if let Err(error) = Running::suspend_unless(running, why, || Ok(None::<()>)) {
@@ -100,7 +118,15 @@ pub(super) fn tidy(machines: &Weak<Machines>) {
     while let Some(machines) = machines.upgrade() {
         for slot in machines.all().iter().filter(|slot| !slot.running.is_locked()) {
             let is_over = || slot.files.reference().info().is_err() || slot.files.has_expired();
-            machines.with(slot, |running| running.take_if(|_| is_over()).map(drop));
+            let seems_idle = machines.with(slot, |running| {
+                running.take_if(|_| is_over());
+                running.as_ref().is_some_and(Running::seems_idle)
+            });
+            if seems_idle {
+                let (machines, slot) = (machines.clone(), slot.clone());
+                let rest = move || machines.with(&slot, |running| suspend_if_idle(&slot, running));
+                let _ = thread::Builder::new().name("machine-rests".into()).spawn(rest);
+            }
         }
         machines
             .slots

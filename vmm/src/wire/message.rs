@@ -2,6 +2,7 @@
 
 use std::io;
 
+use super::fields::{Encoder, Fields};
 use super::malformed;
 
 /// What a message means.
@@ -13,7 +14,7 @@ pub enum Tag {
     Failed,
     /// Plain bytes: a command's input or output, a connection's, or one FUSE message.
     Bytes,
-    /// The end of a command's input, or of what a guest sends on a connection.
+    /// The end of a command's input, of a log, or of a guest's part in a connection.
     End,
     /// A command's standard error.
     Stderr,
@@ -23,12 +24,14 @@ pub enum Tag {
     Exit,
     /// How many FUSE notifications the guest's kernel has taken from this stream.
     Notified,
+    /// A connection's sender has no more to say, and still listens.
+    Shut,
 }
 
 impl Tag {
     pub(super) fn decode(byte: u8) -> io::Result<Self> {
         use Tag::*;
-        let known = [Done, Failed, Bytes, End, Stderr, Resize, Exit, Notified];
+        let known = [Done, Failed, Bytes, End, Stderr, Resize, Exit, Notified, Shut];
         known
             .into_iter()
             .find(|tag| *tag as u8 == byte)
@@ -85,6 +88,12 @@ pub struct Command {
     pub directory: String,
     /// Runs it on a terminal of this size.
     pub terminal: Option<WindowSize>,
+    /// `USER[:GROUP]`; empty for root.
+    pub user: String,
+    /// Runs it with no client. The answer is then the job's id.
+    pub detach: bool,
+    /// Kills a detached one after this long, unless it is 0.
+    pub timeout_ms: u64,
 }
 
 /// Why a stream is opened. Its first answer is [`Tag::Done`] or [`Tag::Failed`].
@@ -109,7 +118,7 @@ pub enum Request {
     Shutdown,
     /// Runs a command. The stream carries its input and output.
     Exec(Command),
-    /// Kills the process group of a command.
+    /// Kills a command, with all that it started.
     Kill {
         /// The command's process id.
         pid: u64,
@@ -121,7 +130,7 @@ pub enum Request {
         /// Whether the kernel refuses writes.
         read_only: bool,
     },
-    /// Does nothing.
+    /// Does nothing. The answer's number is the agent's [abilities](super::ability).
     Ping,
     /// From the guest: a connection to the egress proxy. The stream carries its bytes.
     Connect,
@@ -130,11 +139,44 @@ pub enum Request {
         /// Where it is.
         directory: String,
     },
+    /// From the guest: a connection that a program has made to a host. The stream carries its bytes.
+    Reach {
+        /// A name or an address.
+        host: String,
+        /// Its port.
+        port: u16,
+    },
+    /// Connects to a port of the guest. The stream carries the bytes.
+    Dial {
+        /// Which.
+        port: u16,
+    },
+    /// The answer's number says how many messages follow, each a [`super::JobInfo`].
+    Jobs,
+    /// Gives the output that a job has kept. The stream carries input too, as for [`Self::Exec`].
+    Attach {
+        /// Its id.
+        job: u64,
+        /// Goes on until the job ends. Else [`Tag::End`] follows the output so far.
+        follow: bool,
+    },
+    /// Signals all processes of a job.
+    Signal {
+        /// Its id.
+        job: u64,
+        /// The signal's number.
+        signal: u64,
+    },
+    /// Grows the root disk's file system to this size.
+    Grow {
+        /// The disk's.
+        bytes: u64,
+    },
 }
 
 impl Request {
     pub(super) fn encode(&self) -> (u8, Vec<u8>) {
-        let mut out = Encoder(Vec::new());
+        let mut out = Encoder::default();
         let tag = match self {
             Self::Wake { time_ns, entropy, host_name, certificate } => {
                 out.number(*time_ns).bytes(entropy).bytes(host_name.as_bytes());
@@ -149,6 +191,9 @@ impl Request {
                     .list(&command.environment)
                     .bytes(command.directory.as_bytes());
                 out.bytes(&command.terminal.map(WindowSize::encode).unwrap_or_default());
+                out.bytes(command.user.as_bytes())
+                    .number(command.detach.into())
+                    .number(command.timeout_ms);
                 4
             }
             Self::Kill { pid } => {
@@ -164,6 +209,27 @@ impl Request {
             Self::Forget { directory } => {
                 out.bytes(directory.as_bytes());
                 8
+            }
+            Self::Reach { host, port } => {
+                out.bytes(host.as_bytes()).number((*port).into());
+                10
+            }
+            Self::Dial { port } => {
+                out.number((*port).into());
+                11
+            }
+            Self::Jobs => 12,
+            Self::Attach { job, follow } => {
+                out.number(*job).number((*follow).into());
+                13
+            }
+            Self::Signal { job, signal } => {
+                out.number(*job).number(*signal);
+                14
+            }
+            Self::Grow { bytes } => {
+                out.number(*bytes);
+                15
             }
         };
         (tag, out.0)
@@ -186,55 +252,22 @@ impl Request {
                 environment: from.list()?,
                 directory: from.text()?,
                 terminal: WindowSize::decode(from.bytes()?),
+                user: from.text()?,
+                detach: from.number()? != 0,
+                timeout_ms: from.number()?,
             }),
             5 => Self::Kill { pid: from.number()? },
             6 => Self::Mount { directory: from.text()?, read_only: from.number()? != 0 },
             7 => Self::Ping,
             8 => Self::Forget { directory: from.text()? },
             9 => Self::Connect,
+            10 => Self::Reach { host: from.text()?, port: from.port()? },
+            11 => Self::Dial { port: from.port()? },
+            12 => Self::Jobs,
+            13 => Self::Attach { job: from.number()?, follow: from.number()? != 0 },
+            14 => Self::Signal { job: from.number()?, signal: from.number()? },
+            15 => Self::Grow { bytes: from.number()? },
             _ => return Err(malformed("a request of no known kind")),
         })
-    }
-}
-
-struct Encoder(Vec<u8>);
-
-impl Encoder {
-    fn number(&mut self, number: u64) -> &mut Self {
-        self.0.extend(number.to_le_bytes());
-        self
-    }
-
-    fn bytes(&mut self, bytes: &[u8]) -> &mut Self {
-        self.number(bytes.len() as u64).0.extend(bytes);
-        self
-    }
-
-    fn list(&mut self, items: &[String]) -> &mut Self {
-        items.iter().fold(self.number(items.len() as u64), |out, item| out.bytes(item.as_bytes()))
-    }
-}
-
-struct Fields<'a>(&'a [u8]);
-
-impl<'a> Fields<'a> {
-    fn number(&mut self) -> io::Result<u64> {
-        let (number, rest) =
-            self.0.split_first_chunk().ok_or_else(|| malformed("a short message"))?;
-        self.0 = rest;
-        Ok(u64::from_le_bytes(*number))
-    }
-
-    fn bytes(&mut self) -> io::Result<&'a [u8]> {
-        let length = usize::try_from(self.number()?).unwrap_or(usize::MAX);
-        self.0.split_off(..length).ok_or_else(|| malformed("a short message"))
-    }
-
-    fn text(&mut self) -> io::Result<String> {
-        Ok(String::from_utf8_lossy(self.bytes()?).into_owned())
-    }
-
-    fn list(&mut self) -> io::Result<Vec<String>> {
-        (0..self.number()?).map(|_| self.text()).collect()
     }
 }

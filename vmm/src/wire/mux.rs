@@ -267,6 +267,11 @@ impl Stream {
         Ok(message)
     }
 
+    /// Whether either side has closed it.
+    pub fn is_closed(&self) -> bool {
+        lock(&self.flow.state).closed
+    }
+
     /// Closes the stream in both directions, and wakes all who wait on it.
     pub fn close(&self) {
         // As for credit: nobody is left to tell of a failure.

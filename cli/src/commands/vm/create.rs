@@ -1,13 +1,14 @@
-//! `vm create`. The image and the kernel are the user's files, so they are read here and not by the daemon.
+//! `vm create` and `vm set`. The image and the kernel are the user's files, so they are read here and not by the daemon.
 
 use std::fs::File;
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use ramet_fs::disk::sparse;
-use ramet_protocol::machines::{MachineRequest, MachineView, ShareView};
+use ramet_protocol::machines::{MachineChange, MachineRequest, MachineView, ShareView};
 use ramet_protocol::{Doing, Error, Result, units};
 use ramet_vmm::boot::Kernel;
 use ramet_vmm::hypervisor::Driver;
@@ -50,17 +51,69 @@ pub struct Create {
     /// Set a variable for every command; it is stored in the branch
     #[arg(short, long, value_name = "NAME[=VALUE]", value_parser = parse_variable)]
     env: Vec<String>,
+    /// Whom commands run as, and the branch's files belong to [default: the image's user, or root]
+    #[arg(short, long, value_name = "USER[:GROUP]")]
+    user: Option<String>,
+    /// Where the guest sees its branch [default: /workspace]
+    #[arg(long, value_name = "DIR")]
+    at: Option<String>,
+    /// Suspend it once it has had no job, command or connection for this long
+    #[arg(long, value_name = "DURATION", value_parser = units::parse_duration)]
+    idle: Option<Duration>,
+}
+
+#[derive(Args)]
+#[group(id = "settings", required = true, multiple = true, args = ["memory", "cpus", "disk_size", "idle"])]
+pub struct Set {
+    #[command(flatten)]
+    of: Branch,
+    /// The guest's memory, from its next cold boot
+    #[arg(long, value_name = "SIZE", value_parser = units::parse_size)]
+    memory: Option<u64>,
+    /// Its processors, from its next cold boot
+    #[arg(long, value_name = "N")]
+    cpus: Option<u8>,
+    /// A larger size for its root disk, from its next cold boot
+    #[arg(long, value_name = "SIZE", value_parser = units::parse_size)]
+    disk_size: Option<u64>,
+    /// Suspend it once nothing has used it for this long, or `never`
+    #[arg(long, value_name = "DURATION", value_parser = parse_idle)]
+    idle: Option<Duration>,
+}
+
+impl Set {
+    pub fn run(self, context: &Context) -> Result<MachineView> {
+        let (memory_mib, idle_seconds) = (self.memory.map(mebibytes), self.idle.map(seconds));
+        let change =
+            MachineChange { memory_mib, cpus: self.cpus, disk_bytes: self.disk_size, idle_seconds };
+        context.client.call("PATCH", &self.of.branch.ref_url("/machine"), &change)
+    }
+}
+
+fn mebibytes(bytes: u64) -> u32 {
+    u32::try_from(bytes >> 20).unwrap_or(u32::MAX)
+}
+
+fn seconds(time: Duration) -> u64 {
+    time.as_secs() + u64::from(time.subsec_nanos() > 0)
+}
+
+fn parse_idle(text: &str) -> Result<Duration> {
+    if text == "never" { Ok(Duration::ZERO) } else { units::parse_duration(text) }
 }
 
 impl Create {
     pub fn run(self, context: &Context) -> Result<MachineView> {
         let mut request = MachineRequest {
-            memory_mib: u32::try_from(self.memory >> 20).unwrap_or(u32::MAX),
+            memory_mib: mebibytes(self.memory),
             cpus: self.cpus,
             hypervisor: self.hypervisor.map(|driver| driver.to_string()),
             jail: self.jail,
             environment: self.env,
             shares: self.share,
+            user: self.user,
+            at: self.at.map(|at| at.trim_end_matches('/').into()),
+            idle_seconds: self.idle.map(seconds),
             dry_run: true,
         };
         // An image can take minutes, so every other refusal comes first.
@@ -74,7 +127,8 @@ impl Create {
             }
         };
         let disk = RootDisk::build(self.image.as_deref(), self.disk_size, &report)?;
-        request.environment.splice(..0, disk.environment.iter().cloned());
+        request.environment.splice(..0, disk.defaults.environment.iter().flatten().cloned());
+        request.user = request.user.or_else(|| disk.defaults.user.clone());
         request.dry_run = false;
         report("storing the root disk");
         context.client.upload("PUT", &url, |out| {

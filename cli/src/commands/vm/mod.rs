@@ -1,7 +1,10 @@
 //! `vm`: the machine of a branch.
 
+mod conversation;
 mod create;
 mod exec;
+mod jobs;
+mod ports;
 mod terminal;
 
 use std::fs::File;
@@ -35,6 +38,8 @@ struct Branch {
 enum Command {
     /// Give a branch a machine
     Create(create::Create),
+    /// Change a machine's memory, processors, disk size or idle time
+    Set(create::Set),
     /// Resume a machine, or boot it
     Start {
         #[command(flatten)]
@@ -45,6 +50,30 @@ enum Command {
     },
     /// Run a command in a machine, which is woken if need be
     Exec(exec::Exec),
+    /// List a machine's commands, with their numbers
+    Jobs(Branch),
+    /// Print a job's recent output
+    Logs {
+        #[command(flatten)]
+        job: jobs::Job,
+        /// Go on until the job ends, and exit with its status
+        #[arg(short, long)]
+        follow: bool,
+    },
+    /// Join a job's input and output; leaving does not end it
+    Attach(jobs::Job),
+    /// End a job, with all that it has started
+    Kill {
+        #[command(flatten)]
+        job: jobs::Job,
+        /// A name or a number
+        #[arg(short, long, default_value = "KILL", value_parser = jobs::parse_signal)]
+        signal: u8,
+    },
+    /// Lead a port on this host's loopback to a port of a machine, until interrupted
+    Forward(ports::Forward),
+    /// Print an expiring link to a web server in a machine
+    Url(ports::Url),
     /// Save a machine's memory in its branch, and free the host's
     Suspend(Branch),
     /// Shut a machine down: its processes end, and its files stay
@@ -76,6 +105,13 @@ impl Vm {
         match self.command {
             Command::Create(create) => show(context, &create.run(context)?),
             Command::Exec(exec) => exec.run(context),
+            Command::Set(set) => show(context, &set.run(context)?),
+            Command::Jobs(of) => jobs::list(context, &of),
+            Command::Logs { job, follow } => job.logs(context, follow),
+            Command::Attach(job) => job.attach(context),
+            Command::Kill { job, signal } => job.kill(context, signal),
+            Command::Forward(forward) => forward.run(context),
+            Command::Url(url) => url.run(context),
             Command::Start { of, cold } => {
                 let machine = client.post(&of.url("start"), &StartRequest { cold })?;
                 ledger::warn_of_unseen(context, &of.branch);
@@ -156,9 +192,11 @@ fn export(context: &Context, source: &Address, path: &Path) -> Result<()> {
     let file = File::create_new(path)
         .map_err(|error| Error::from(error).hint("name a new file in a folder that you can write"));
     let file = file.doing(format_args!("make {}", path.display()))?;
-    let size = sparse::receive(&mut stream, |offset, bytes| file.write_all_at(bytes, offset));
-    let size =
-        size.and_then(|size| file.set_len(size).and_then(|()| file.sync_all()).map(|()| size));
+    let size = sparse::receive(&mut stream, |offset, bytes| {
+        Ok::<_, Error>(file.write_all_at(bytes, offset)?)
+    });
+    let size = size
+        .and_then(|size| Ok(file.set_len(size).and_then(|()| file.sync_all()).map(|()| size)?));
     let size = size
         .inspect_err(|_| drop(std::fs::remove_file(path)))
         .doing(format_args!("export to {}", path.display()))?;

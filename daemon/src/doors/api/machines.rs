@@ -4,7 +4,9 @@ use axum::body::Body;
 use axum::extract::{Path, Query};
 use axum::response::Response;
 use ramet_protocol::Result;
-use ramet_protocol::machines::{MachineRequest, MachineView, MachinesQuery, StartRequest};
+use ramet_protocol::machines::{
+    MachineChange, MachineRequest, MachineView, MachinesQuery, StartRequest,
+};
 use ramet_protocol::refs::RefPath;
 use utoipa_axum::routes;
 
@@ -14,7 +16,7 @@ use super::call::{Call, Input, Reply, blocking_reader, first_line};
 pub fn routes() -> Routes {
     Routes::new()
         .routes(routes!(list_machines))
-        .routes(routes!(get_machine, create_machine, remove_machine))
+        .routes(routes!(get_machine, create_machine, set_machine, remove_machine))
         .routes(routes!(start_machine))
         .routes(routes!(suspend_machine))
         .routes(routes!(stop_machine))
@@ -50,6 +52,18 @@ async fn create_machine(
 ) -> Reply<Option<MachineView>> {
     let mut body = blocking_reader(body);
     call.json(move |service| service.create_machine(&at, first_line(&mut body)?, body)).await
+}
+
+/// Change a machine's settings
+#[utoipa::path(patch, path = "/v1/volumes/{volume}/refs/{ref}/machine", tag = "machines", params(RefPath),
+    request_body = MachineChange,
+    security(("key" = ["exec"])), responses((status = OK, description = "The machine", body = MachineView)))]
+async fn set_machine(
+    call: Call,
+    Path(at): Path<RefPath>,
+    Input(request): Input<MachineChange>,
+) -> Reply<MachineView> {
+    call.json(move |service| service.set_machine(&at, request)).await
 }
 
 /// Remove a branch's machine, with its root disk

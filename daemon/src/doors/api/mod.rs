@@ -13,6 +13,7 @@ mod keys;
 mod ledger;
 mod machines;
 mod mounts;
+mod ports;
 mod refs;
 mod remote;
 mod root_disk;
@@ -56,6 +57,7 @@ fn routes() -> Routes {
         disks::routes(),
         machines::routes(),
         exec::routes(),
+        ports::routes(),
         root_disk::routes(),
         upkeep::routes(),
         remote::routes(),

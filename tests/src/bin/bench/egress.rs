@@ -1,6 +1,9 @@
-//! A large download through the proxy, beside the same bytes over the guest's bare channel.
+//! A large download into a guest and out of it, beside the same bytes over the guest's bare channel.
 
 use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read};
+use std::net::TcpStream;
+use std::process::Stdio;
 use std::time::Duration;
 
 use ramet_tests::Outcome;
@@ -23,13 +26,17 @@ pub fn run(report: &mut Report) {
 
     // One program reads both ways, from a pipe or from a socket, and counts what it got.
     let sink = "dd bs=128k iflag=fullblock of=/dev/null";
-    let request = format!("GET http://files.test:{}/ HTTP/1.0\\r\\n\\r\\n", web.port);
-    let client = format!("printf '{request}'; {sink} 2>/dev/shm/count");
-    let proxied = format!("nc 127.0.0.1 3128 -e sh -c \"{client}\"; cat /dev/shm/count >&2");
-    let [ours, theirs] = medians(5, |contestant, _| {
+    let client = |address: &str, path: &str| {
+        let client = format!("printf 'GET {path} HTTP/1.0\\r\\n\\r\\n'; {sink} 2>/dev/shm/count");
+        format!("nc {address} -e sh -c \"{client}\"; cat /dev/shm/count >&2")
+    };
+    let proxied = client("127.0.0.1 3128", &format!("http://files.test:{}/", web.port));
+    let direct = client(&format!("files.test {}", web.port), "/");
+    let [by_proxy, by_name, bare] = medians(5, |contestant, _| {
         let mut exec = ramet.command("vm exec app -- sh -c");
         match contestant {
             0 => exec.arg(&proxied),
+            1 => exec.arg(&direct),
             _ => exec.arg(sink).stdin(File::open(ramet.dir().join("payload")).unwrap()),
         };
         time(|| {
@@ -38,10 +45,51 @@ pub fn run(report: &mut Report) {
         })
     });
     report.row(
-        "256 MiB through the proxy",
-        ours,
+        "256 MiB in, by the proxy's port",
+        by_proxy,
         "as a command's input",
-        theirs,
+        bare,
         Target::Ratio(1.25),
+    );
+    report.row(
+        "256 MiB in, by the host's name",
+        by_name,
+        "as a command's input",
+        bare,
+        Target::Ratio(1.5),
+    );
+
+    let source = format!("dd if=/dev/zero bs=128k count={} status=none", BYTES >> 17);
+    ramet.ok(format!("vm exec app -d -- nc -ll -p 9000 -e {source}"));
+    let mut forward =
+        ramet.command("vm forward app 0:9000").stdout(Stdio::piped()).spawn().unwrap();
+    let told = BufReader::new(forward.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+    let drain = |from: &mut dyn Read| {
+        assert_eq!(
+            io::copy(&mut BufReader::with_capacity(128 << 10, from), &mut io::sink()).unwrap(),
+            BYTES as u64
+        );
+    };
+    let [forwarded, bare] = medians(5, |contestant, _| {
+        time(|| match contestant {
+            0 => drain(&mut TcpStream::connect(told.split(' ').next().unwrap()).unwrap()),
+            _ => {
+                let mut exec = ramet
+                    .command(format!("vm exec app -- {source}"))
+                    .stdout(Stdio::piped())
+                    .spawn()
+                    .unwrap();
+                drain(exec.stdout.as_mut().unwrap());
+                assert!(exec.wait().unwrap().success());
+            }
+        })
+    });
+    forward.kill().and_then(|()| forward.wait()).unwrap();
+    report.row(
+        "256 MiB out, by vm forward",
+        forwarded,
+        "as a command's output",
+        bare,
+        Target::Ratio(1.5),
     );
 }
