@@ -30,6 +30,13 @@ pip_install() {
     "$tools/python/bin/pip" install --quiet --disable-pip-version-check "$@"
 }
 
+# Into an environment of its own, with Python 3.12: pip_install_apart FOLDER PACKAGE...
+pip_install_apart() {
+    conda_install_apart python3.12 python=3.12
+    [ -x "$tools/$1/bin/python" ] || "$tools/python3.12/bin/python" -m venv --without-pip "$tools/$1"
+    uv pip install --quiet --native-tls --python "$tools/$1/bin/python" "${@:2}"
+}
+
 # Each argument is NAME@VERSION, of a crate whose program has the same name.
 cargo_install() {
     local crate
@@ -50,19 +57,24 @@ install_machines() {
 # The root of the Debian guest. It is the host's release, so that programs built here run in it.
 make_debian() {
     local root=$tools/debian release
-    [ ! -f "$root.tar" ] || return 0
+    [ ! "$root.tar" -nt tests/install.sh ] || return 0
     apt_install debootstrap
     release=$(. /etc/os-release && echo "$VERSION_CODENAME")
     mkdir -p "$tools"
     as_root rm -rf --one-file-system "$root"
-    as_root debootstrap --variant=minbase --include=python3-numpy,busybox-static,e2fsprogs,curl,git,python3-pip "$release" "$root" >/dev/null
+    as_root debootstrap --variant=minbase --include=python3-numpy,busybox-static,e2fsprogs,curl,git,python3-pip,python-is-python3,sudo,adduser "$release" "$root" >/dev/null
+    # The user that E2B's own images have.
+    as_root chroot "$root" sh -c 'useradd -m -s /bin/bash user; echo "user ALL=(ALL) NOPASSWD: ALL" >/etc/sudoers.d/user'
     as_root tar -C "$root" --exclude=./var/cache/apt --exclude=./usr/share/{doc,locale,man} -c . >"$root.new"
     as_root rm -rf --one-file-system "$root"
     mv "$root.new" "$root.tar"
 }
 
 npm_install() {
-    [ -d "$tools/npm/node_modules/$1" ] || npm install --silent --prefix "$tools/npm" "$1"
+    local package
+    for package; do
+        [ -d "$tools/npm/node_modules/$package" ] || npm install --silent --prefix "$tools/npm" "$package"
+    done
 }
 
 # Into a folder of its own, which is not on the PATH: conda_install_apart FOLDER PACKAGE...

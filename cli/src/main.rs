@@ -2,7 +2,6 @@
 
 mod client;
 mod commands;
-mod graph;
 mod output;
 mod pack;
 mod unpack;

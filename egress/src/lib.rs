@@ -28,7 +28,7 @@ use self::authority::Authority;
 pub use self::error::{Error, Result};
 pub use self::ledger::{Action, Effect, Ledger, Outcome};
 pub use self::network::{Network, Resolver};
-pub use self::policy::{Pattern, Rule, Rules, Scope, Verdict, parse_list};
+pub use self::policy::{Fence, Pattern, Rule, Rules, Scope, Verdict, parse_list};
 pub use self::proxy::{Limits, Piece, Pipe, Session};
 pub use self::secrets::{Audience, Binding, Placement, Secrets};
 

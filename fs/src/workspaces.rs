@@ -154,6 +154,13 @@ impl Workspaces {
         branch.confirm_made(std::slice::from_ref(&made)).map(|()| made)
     }
 
+    /// Keeps what a branch holds for a day, as it is before `action` ("its end").
+    pub fn keep_for_undo(&self, branch: &Files, action: &str) -> Result<RefInfo> {
+        let made = branch.reference().keep_for_undo(action);
+        self.announce(Some(branch.volume().id()), &[]);
+        Ok(made?)
+    }
+
     /// Forks a ref into new branches, all or none.
     pub fn branch(&self, from: &Files, new: &NewBranches) -> Result<Vec<RefInfo>> {
         let made = from.reference().fork(new);

@@ -14,6 +14,11 @@ pub enum Door {
     /// The API on TCP.
     Api,
     S3,
+    /// E2B's API.
+    E2b,
+    Mcp,
+    /// The reviewer's page.
+    Page,
 }
 
 impl fmt::Display for Door {

@@ -33,6 +33,8 @@ pub struct JobStarted {
 #[derive(Deserialize, Serialize, ToSchema)]
 pub struct JobView {
     pub id: u64,
+    /// Of its first process, in the guest.
+    pub pid: u64,
     /// The program and its arguments; long ones are cut.
     pub command: Vec<String>,
     pub user: String,

@@ -8,29 +8,29 @@ pub struct Graph<Id> {
     lanes: Vec<Option<Id>>,
 }
 
-/// The drawing of one node.
-pub struct Rows {
-    /// The row with the node's mark.
-    pub node: String,
-    /// The row under it, where lines join or part.
-    pub links: Option<String>,
+/// The lanes at one node.
+pub struct Step {
+    /// The node's.
+    pub column: usize,
+    /// Whether each comes down to its row.
+    pub above: Vec<bool>,
+    /// Whether each goes on below it.
+    pub below: Vec<bool>,
+    /// Its own, and those that join or part there.
+    pub joined: BTreeSet<usize>,
+}
+
+impl<Id> Default for Graph<Id> {
+    fn default() -> Self {
+        Self { lanes: Vec::new() }
+    }
 }
 
 impl<Id: Copy + PartialEq> Graph<Id> {
-    pub fn new() -> Self {
-        Self { lanes: Vec::new() }
-    }
-
-    /// Draws the next node. All of its children must have been drawn.
-    pub fn draw(&mut self, id: Id, parents: &[Id], mark: char) -> Rows {
+    /// Goes on to the next node. All of its children must have come before it.
+    pub fn step(&mut self, id: Id, parents: &[Id]) -> Step {
         let column = self.lane_of(id).unwrap_or_else(|| self.free_lane());
-        self.lanes[column] = Some(id);
-        let above: Vec<bool> = self.lanes.iter().map(Option::is_some).collect();
-        let cell = |(lane, &used)| {
-            [if lane == column { mark } else { [' ', '│'][usize::from(used)] }, ' ']
-        };
-        let node = above.iter().enumerate().flat_map(cell).collect();
-
+        let above = self.lanes.iter().map(Option::is_some).collect();
         self.lanes[column] = None;
         let mut joined = BTreeSet::from([column]);
         for &parent in parents {
@@ -48,11 +48,11 @@ impl<Id: Copy + PartialEq> Graph<Id> {
             self.lanes[lane] = Some(parent);
             joined.insert(lane);
         }
-        let links = (joined.len() > 1).then(|| self.link_row(&above, &joined));
+        let below = self.lanes.iter().map(Option::is_some).collect();
         while self.lanes.last().is_some_and(Option::is_none) {
             self.lanes.pop();
         }
-        Rows { node, links }
+        Step { column, above, below, joined }
     }
 
     fn lane_of(&self, id: Id) -> Option<usize> {
@@ -65,15 +65,27 @@ impl<Id: Copy + PartialEq> Graph<Id> {
             self.lanes.len() - 1
         })
     }
+}
 
-    fn link_row(&self, above: &[bool], joined: &BTreeSet<usize>) -> String {
+impl Step {
+    /// The row of text with the node's mark.
+    pub fn node_row(&self, mark: char) -> String {
+        let cell = |(lane, &used)| {
+            [if lane == self.column { mark } else { [' ', '│'][usize::from(used)] }, ' ']
+        };
+        self.above.iter().enumerate().flat_map(cell).collect()
+    }
+
+    /// The row under it, if lines join or part.
+    pub fn link_row(&self) -> Option<String> {
+        let Self { above, joined, .. } = self;
         let (first, last) =
             (joined.first().copied().unwrap_or(0), joined.last().copied().unwrap_or(0));
         let mut row = String::new();
-        for (lane, below) in self.lanes.iter().enumerate() {
+        for (lane, &below) in self.below.iter().enumerate() {
             let across = (first..last).contains(&lane);
             let [leftmost, between, rightmost] =
-                match (above.get(lane) == Some(&true), below.is_some()) {
+                match (lane == self.column || above.get(lane) == Some(&true), below) {
                     (true, true) => ['├', '┼', '┤'],
                     (true, false) => ['╰', '┴', '╯'],
                     _ => ['╭', '┬', '╮'],
@@ -82,13 +94,13 @@ impl<Id: Copy + PartialEq> Graph<Id> {
                 _ if lane == first => leftmost,
                 _ if lane == last => rightmost,
                 _ if joined.contains(&lane) => between,
-                _ if below.is_some() => '│',
+                _ if below => '│',
                 _ if across => '─',
                 _ => ' ',
             });
             row.push(if across { '─' } else { ' ' });
         }
-        row.trim_end().to_owned()
+        (joined.len() > 1).then(|| row.trim_end().to_owned())
     }
 }
 
@@ -97,12 +109,12 @@ mod tests {
     use super::*;
 
     fn drawn(nodes: &[(char, &str)]) -> Vec<String> {
-        let mut graph = Graph::new();
+        let mut graph = Graph::default();
         let mut lines = Vec::new();
         for &(id, parents) in nodes {
-            let rows = graph.draw(id, &parents.chars().collect::<Vec<_>>(), id);
-            lines.push(rows.node.trim_end().to_owned());
-            lines.extend(rows.links);
+            let step = graph.step(id, &parents.chars().collect::<Vec<_>>());
+            lines.push(step.node_row(id).trim_end().to_owned());
+            lines.extend(step.link_row());
         }
         lines
     }

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
+use utoipa::{IntoParams, ToSchema};
 
 /// What a key may do within its scope.
 #[derive(
@@ -116,4 +116,23 @@ pub struct Link {
     pub url: String,
     /// The key that signed it and opens nothing else. Revoke it to end the link.
     pub key: KeyView,
+}
+
+/// What the owner lets an agent do beside reading and forking.
+#[derive(Default, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+#[serde(default, deny_unknown_fields)]
+pub struct AgentQuery {
+    /// `VOLUME` or `VOLUME/REF`; by default the whole store.
+    pub scope: Option<String>,
+    pub promote: bool,
+}
+
+#[derive(Default, Deserialize, Serialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct SignInRequest {
+    /// The `VOLUME` or `VOLUME/REF` that the page shows first.
+    pub address: Option<String>,
+    /// Signs in with a new key, and not as the caller.
+    pub key: Option<KeyRequest>,
 }

@@ -12,6 +12,7 @@ mod error;
 pub mod exec;
 mod file_path;
 pub mod files;
+pub mod graph;
 pub mod keys;
 pub mod ledger;
 pub mod machines;

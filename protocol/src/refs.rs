@@ -7,7 +7,7 @@ use crate::address::Address;
 use crate::remote::PublishedView;
 
 /// The part of a route that names a ref.
-#[derive(Deserialize, IntoParams)]
+#[derive(Clone, Deserialize, IntoParams)]
 #[into_params(parameter_in = Path)]
 pub struct RefPath {
     /// A volume's name.
@@ -61,7 +61,7 @@ pub struct RefView {
     pub published: Option<PublishedView>,
 }
 
-#[derive(Deserialize, IntoParams)]
+#[derive(Default, Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 #[serde(deny_unknown_fields)]
 pub struct RefsQuery {
@@ -152,6 +152,12 @@ impl RefPath {
 impl From<&Address> for RefPath {
     fn from(address: &Address) -> Self {
         Self::new(&address.volume, address.name())
+    }
+}
+
+impl From<&RefPath> for Address {
+    fn from(at: &RefPath) -> Self {
+        Self { volume: at.volume.clone(), reference: Some(at.reference.clone()) }
     }
 }
 

@@ -73,6 +73,9 @@ pub struct DeleteRequest {
     /// Only branches, or only checkpoints.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub kind: Option<Kind>,
+    /// Keep the files and the root disk of each branch for a day, as an automatic checkpoint.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub keep: bool,
     /// Delete nothing, and say what would go.
     #[serde(default)]
     pub dry_run: bool,
@@ -82,4 +85,7 @@ pub struct DeleteRequest {
 pub struct Deleted {
     /// The addresses of what is gone.
     pub deleted: Vec<String>,
+    /// The names of the checkpoints that `keep` has made.
+    #[serde(default)]
+    pub kept: Vec<String>,
 }

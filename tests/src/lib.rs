@@ -42,6 +42,12 @@ pub fn repository() -> &'static std::path::Path {
     std::path::Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
 }
 
+/// The first block of code in that language, on a page of the manual.
+pub fn example(page: &str, language: &str) -> String {
+    let text = std::fs::read_to_string(repository().join(page)).unwrap();
+    text.split_once(&format!("```{language}\n")).unwrap().1.split("```").next().unwrap().into()
+}
+
 /// Waits until `holds` does, and panics with `what` if it does not within half a minute.
 #[track_caller]
 pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {

@@ -9,12 +9,11 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::fchown;
 use std::process;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::thread;
 use std::time::Duration;
 
 use crate::job::{Job, Jobs};
-use crate::wire::{Account, Command, Stream, Tag, WindowSize};
+use crate::wire::{Account, Command, JobInput, Stream, Tag, WindowSize};
 use crate::workload::Workload;
 use crate::{context, sys};
 
@@ -30,16 +29,20 @@ pub fn run(
 ) -> io::Result<()> {
     let (program, arguments) =
         command.arguments.split_first().ok_or(io::ErrorKind::InvalidInput)?;
-    let account = account(&command.user)?;
+    let client = Some(&**stream).filter(|_| !command.unheard);
+    let account = match account(&command.user) {
+        Ok(account) => account,
+        Err(error) => return refuse(client, format!("cannot run {program}: {error}"), 126),
+    };
     let mut child = process::Command::new(program);
     child.args(arguments).env_clear().env("HOME", &account.home);
     child.envs(account.name.iter().flat_map(|name| [("USER", name), ("LOGNAME", name)]));
     child.envs(command.environment.iter().filter_map(|entry| entry.split_once('=')));
-    fs::metadata(&command.directory).map_err(context(format!("enter {}", command.directory)))?;
-    child.current_dir(&command.directory);
+    let directory = account.expand(&command.directory);
+    fs::metadata(&directory).map_err(context(format!("enter {directory}")))?;
+    child.current_dir(directory);
     let (input, sources) = connect(&mut child, command.terminal, &account)?;
     let job = jobs.add(command, input)?;
-    let client = Some(&**stream).filter(|_| !command.detach);
     let mut output = Output { job: &job, client, sources, buffer: vec![0; CHUNK_BYTES] };
 
     let (pid, mut status) =
@@ -50,14 +53,14 @@ pub fn run(
                 let why = format!("cannot run {program}: {error}");
                 job.record(Tag::Stderr, format!("{why}\n").as_bytes());
                 job.end(status);
-                let client = client.ok_or_else(|| io::Error::other(why.clone()))?;
-                client.send_number(Tag::Done, 0)?;
-                client.send(Tag::Stderr, format!("{why}\n").as_bytes())?;
-                return client.send_number(Tag::Exit, status.into());
+                return refuse(client, why, status);
             }
         };
-    job.pid.store(pid, Ordering::Relaxed);
-    let _ = stream.send_number(Tag::Done, if command.detach { job.id } else { pid.into() });
+    job.begin(pid);
+    if command.detach && !command.is_fed {
+        job.give(&JobInput::End)?;
+    }
+    let _ = stream.send_number(Tag::Done, if command.unheard { job.id } else { pid.into() });
     let (tended, feeder, timeout_ms) = (job.clone(), stream.clone(), command.timeout_ms);
     let tender = match command.detach {
         true if timeout_ms == 0 => Ok(()),
@@ -83,7 +86,15 @@ pub fn run(
     Ok(())
 }
 
-fn account(user: &str) -> io::Result<Account> {
+/// A client that stays hears of it as a shell's user would.
+fn refuse(client: Option<&Stream>, why: String, status: u8) -> io::Result<()> {
+    let client = client.ok_or_else(|| io::Error::other(why.clone()))?;
+    client.send_number(Tag::Done, 0)?;
+    client.send(Tag::Stderr, format!("{why}\n").as_bytes())?;
+    client.send_number(Tag::Exit, status.into())
+}
+
+pub fn account(user: &str) -> io::Result<Account> {
     let [passwd, groups] =
         ["/etc/passwd", "/etc/group"].map(|path| fs::read(path).unwrap_or_default());
     let user = if user.is_empty() { "0" } else { user };

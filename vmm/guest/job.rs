@@ -5,12 +5,11 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::thread;
 use std::time::{Duration, UNIX_EPOCH};
 
-use crate::wire::{Command, JOBS_MAX, JobInfo, Stream, Tag, WindowSize};
+use crate::wire::{Command, ERRAND_PROGRAM, JOBS_MAX, JobInfo, JobInput, Stream, Tag, WindowSize};
 use crate::workload::CGROUP;
 use crate::{lock, sys};
 
@@ -31,8 +30,8 @@ pub struct Jobs(Mutex<BTreeMap<u64, Arc<Job>>>);
 pub struct Job {
     pub id: u64,
     pub cgroup: String,
-    /// Of its first process.
-    pub pid: AtomicU32,
+    /// It is Ramet's own, and is neither listed nor kept.
+    is_errand: bool,
     /// `None` once it is closed.
     input: Mutex<Option<Arc<File>>>,
     state: Mutex<State>,
@@ -61,10 +60,12 @@ impl Jobs {
         let mut counts = [0, 0];
         for job in jobs.values().rev().filter(|job| is_over(job)).cloned().collect::<Vec<_>>() {
             let kind = usize::from(lock(&job.state).info.detached);
-            counts[kind] += 1;
+            counts[kind] += usize::from(!job.is_errand);
             // One that has left a process behind keeps its cgroup, and can still be killed.
             let is_empty = fs::remove_dir(&job.cgroup).is_ok() || !fs::exists(&job.cgroup)?;
-            if counts[kind] >= if is_empty { KEPT_JOBS[kind] } else { JOBS_MAX / 2 } {
+            if job.is_errand
+                || counts[kind] >= if is_empty { KEPT_JOBS[kind] } else { JOBS_MAX / 2 }
+            {
                 jobs.remove(&job.id);
             }
         }
@@ -73,6 +74,7 @@ impl Jobs {
         let arguments = command.arguments.iter().take(ARGUMENTS_MAX);
         let info = JobInfo {
             id,
+            pid: 0,
             arguments: arguments
                 .map(|text| text.chars().take(ARGUMENT_CHARS_MAX).collect())
                 .collect(),
@@ -84,8 +86,8 @@ impl Jobs {
         };
         let (input, state) =
             (Mutex::new(Some(input.into())), State { info, ..State::default() }.into());
-        let job =
-            Arc::new(Job { id, cgroup, pid: 0.into(), input, state, changed: Condvar::new() });
+        let is_errand = command.arguments.first().is_some_and(|program| program == ERRAND_PROGRAM);
+        let job = Arc::new(Job { id, cgroup, is_errand, input, state, changed: Condvar::new() });
         jobs.insert(id, job.clone());
         Ok(job)
     }
@@ -93,25 +95,32 @@ impl Jobs {
     pub fn get(&self, id: u64) -> io::Result<Arc<Job>> {
         let absent =
             || io::Error::other(format!("there is no job {id}: `ramet vm jobs` lists them"));
-        lock(&self.0).get(&id).cloned().ok_or_else(absent)
+        lock(&self.0).get(&id).filter(|job| !job.is_errand).cloned().ok_or_else(absent)
     }
 
     /// Kills the job that began with this process.
     pub fn kill_process(&self, pid: u64) {
-        let is_it = |job: &&Arc<Job>| u64::from(job.pid.load(Ordering::Relaxed)) == pid;
+        let is_it = |job: &&Arc<Job>| lock(&job.state).info.pid == pid;
         let job = lock(&self.0).values().rfind(is_it).cloned();
         job.inspect(|job| job.signal(sys::SIGKILL));
     }
 
     pub fn list(&self, stream: &Stream) -> io::Result<()> {
-        let lines: Vec<_> =
-            lock(&self.0).values().map(|job| lock(&job.state).info.encode()).collect();
+        let lines: Vec<_> = lock(&self.0)
+            .values()
+            .filter(|job| !job.is_errand)
+            .map(|job| lock(&job.state).info.encode())
+            .collect();
         stream.send_number(Tag::Done, lines.len() as u64)?;
         lines.iter().try_for_each(|line| stream.send(Tag::Bytes, line))
     }
 }
 
 impl Job {
+    pub fn begin(&self, pid: u32) {
+        lock(&self.state).info.pid = pid.into();
+    }
+
     /// Reaches all that it has started, in whatever session.
     pub fn signal(&self, signal: i32) {
         // The kernel's own kill, of Linux 5.14, also gets a process that is being forked just then.
@@ -160,19 +169,29 @@ impl Job {
         self.changed.notify_all();
     }
 
-    /// Gives it what `stream` carries, until that closes. Only the client that started it may end its input.
+    pub fn give(&self, given: &JobInput) -> io::Result<()> {
+        let input =
+            lock(&self.input).clone().ok_or_else(|| io::Error::other("its input is closed"));
+        match given {
+            JobInput::Bytes(bytes) => (&*input?).write_all(bytes),
+            JobInput::Resize(size) => sys::resize_terminal(&*input?, *size),
+            JobInput::End => {
+                lock(&self.input).take();
+                Ok(())
+            }
+        }
+    }
+
+    /// Gives it what `stream` carries, until that closes. Only the client that started it ends its input so.
     pub fn feed(&self, stream: &Stream, is_starter: bool) {
         while let Some(message) = stream.receive() {
-            let Some(input) = lock(&self.input).clone() else { continue };
-            match message.tag {
-                // A command is free not to read its input.
-                Tag::Bytes => drop((&*input).write_all(&message.payload)),
-                Tag::Resize => drop(
-                    WindowSize::decode(&message.payload)
-                        .map(|size| sys::resize_terminal(&input, size)),
-                ),
-                _ => drop(lock(&self.input).take_if(|_| is_starter)),
-            }
+            let given = match message.tag {
+                Tag::Bytes => Some(JobInput::Bytes(message.payload)),
+                Tag::Resize => WindowSize::decode(&message.payload).map(JobInput::Resize),
+                _ => is_starter.then_some(JobInput::End),
+            };
+            // A command is free not to read its input.
+            given.map(|given| self.give(&given));
         }
         if is_starter {
             lock(&self.input).take();
@@ -183,11 +202,17 @@ impl Job {
     }
 
     /// Sends the output that it has kept, and with `follow` all that comes. A client that is slow misses some, and is told.
-    pub fn attach(self: Arc<Self>, stream: &Arc<Stream>, follow: bool) -> io::Result<()> {
+    pub fn attach(
+        self: Arc<Self>,
+        stream: &Arc<Stream>,
+        follow: bool,
+        from_now: bool,
+    ) -> io::Result<()> {
+        let written = lock(&self.state).written_bytes;
         stream.send_number(Tag::Done, 0)?;
         let (job, fed) = (self.clone(), stream.clone());
         thread::Builder::new().spawn(move || job.feed(&fed, false))?;
-        let (mut sent, written) = (0, lock(&self.state).written_bytes);
+        let mut sent = if from_now { written } else { 0 };
         loop {
             let is_quiet = |state: &mut State| {
                 follow

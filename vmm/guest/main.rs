@@ -4,6 +4,7 @@
 mod boot;
 mod channel;
 mod dns;
+mod errand;
 mod exec;
 mod job;
 mod ports;
@@ -38,6 +39,9 @@ struct Agent {
 }
 
 fn main() {
+    if std::process::id() != 1 {
+        errand::main();
+    }
     println!("{}", wire::BANNER);
     // When process 1 ends the kernel panics and the hypervisor exits. The host then shows this line.
     let Err(error) = run();
@@ -45,9 +49,6 @@ fn main() {
 }
 
 fn run() -> io::Result<std::convert::Infallible> {
-    if std::process::id() != 1 {
-        return Err(io::Error::other("the agent runs only as process 1 of a guest"));
-    }
     boot::enter_root_disk()?;
     let mux = Mux::new(Side::Guest);
     proxy::start(mux.clone()).map_err(context("offer the proxy"))?;
@@ -108,7 +109,10 @@ impl Agent {
                 return exec::run(&self.workload, &self.jobs, &command, stream);
             }
             Request::Jobs => return self.jobs.list(stream),
-            Request::Attach { job, follow } => return self.jobs.get(job)?.attach(stream, follow),
+            Request::Attach { job, follow, from_now } => {
+                return self.jobs.get(job)?.attach(stream, follow, from_now);
+            }
+            Request::Input(job, input) => self.jobs.get(job)?.give(&input)?,
             Request::Signal { job, signal } => {
                 self.jobs.get(job)?.signal(signal.try_into().map_err(io::Error::other)?)
             }

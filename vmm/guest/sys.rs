@@ -58,11 +58,11 @@ mod c {
     }
 }
 
-fn check(result: c_int) -> io::Result<c_int> {
+pub fn check(result: c_int) -> io::Result<c_int> {
     if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
 }
 
-fn own(new_fd: c_int) -> io::Result<File> {
+pub fn own(new_fd: c_int) -> io::Result<File> {
     // SAFETY: each caller passes the result of a call that makes a descriptor, which has no other owner.
     check(new_fd).map(|fd| unsafe { File::from_raw_fd(fd) })
 }

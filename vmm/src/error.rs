@@ -37,6 +37,9 @@ pub enum Error {
     /// The agent is well, and could not do it.
     #[error("in the guest: {0}")]
     Agent(String),
+    /// An errand has met this.
+    #[error("{1}")]
+    Errand(io::ErrorKind, String),
     /// The guest's root disk has met this.
     #[error("the root disk failed: {0}")]
     Disk(std::sync::Arc<Error>),
@@ -84,7 +87,7 @@ impl Error {
             Self::Disk(error) => error.hint(),
             Self::Files(error) => error.hint(),
             Self::Egress(error) => error.hint(),
-            Self::Share(_) | Self::Hypervisor(_) | Self::Agent(_) | Self::Io { .. } => None,
+            Self::Share(_) | Self::Hypervisor(_) | Self::Agent(_) | Self::Errand(..) | Self::Io { .. } => None,
         }
     }
 
@@ -100,7 +103,12 @@ impl Error {
             Self::Incompatible { .. } => "incompatible",
             Self::Hypervisor(_) => "hypervisor",
             Self::Guest(_) => "guest",
-            Self::Agent(_) => "in_guest",
+            Self::Errand(io::ErrorKind::NotFound, _) => "not_found",
+            Self::Errand(io::ErrorKind::AlreadyExists, _) => "exists",
+            Self::Errand(io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded, _) => {
+                "no_space"
+            }
+            Self::Agent(_) | Self::Errand(..) => "in_guest",
             Self::Io { .. } => "io",
             Self::Disk(error) => error.code(),
             Self::Files(error) => error.code(),

@@ -12,7 +12,7 @@ use crate::output::{self, Table, printable};
 
 /// What a new key may do.
 #[derive(Args)]
-struct Limits {
+pub struct Limits {
     /// Hold the key to all refs of a volume, to one ref, or to a path in one
     #[arg(long, value_name = "VOLUME[/REF[/PREFIX]]")]
     scope: Option<String>,
@@ -34,7 +34,7 @@ struct Limits {
 }
 
 impl Limits {
-    fn request(self) -> KeyRequest {
+    pub fn request(self) -> KeyRequest {
         let expires_seconds = self.expires.map(|lifetime| lifetime.as_secs());
         KeyRequest {
             scope: self.scope,
@@ -147,6 +147,8 @@ enum Clients {
     S3,
     /// RAMET_URL and RAMET_TOKEN. With no flag that limits it, of a new key with every right
     Api,
+    /// The E2B_ variables, of a new key that by default can read, fork and exec
+    E2b,
 }
 
 #[derive(Args)]
@@ -164,12 +166,27 @@ impl Env {
         if self.clients == Clients::Api && request.scope.is_none() && !request.read_only {
             request.can.get_or_insert_with(|| Right::value_variants().into());
         }
+        if self.clients == Clients::E2b && !request.read_only {
+            request.can.get_or_insert(vec![Right::Read, Right::Fork, Right::Exec]);
+        }
         let given: Credentials = match request == KeyRequest::default() {
             true => context.client.get("/v1/owner-key")?,
             false => context.client.post("/v1/keys", &request)?,
         };
+        // The SDKs know a key by its first word, and turn to the domain for whatever has no URL.
+        let (e2b_key, domain) = (
+            given.token.as_ref().map(|token| token.replacen("ramet_", "e2b_", 1)),
+            "localhost".to_owned(),
+        );
         let variables = match (self.clients, given.url.as_ref().zip(given.token.as_ref())) {
             (Clients::Api, Some((url, token))) => vec![("RAMET_URL", url), ("RAMET_TOKEN", token)],
+            (Clients::E2b, Some((url, token))) => vec![
+                ("E2B_API_KEY", e2b_key.as_ref().unwrap_or(token)),
+                ("E2B_API_URL", url),
+                ("E2B_SANDBOX_URL", url),
+                ("E2B_VOLUME_API_URL", url),
+                ("E2B_DOMAIN", &domain),
+            ],
             (Clients::S3, _) if !given.endpoint.is_empty() => vec![
                 ("AWS_ACCESS_KEY_ID", &given.key.id),
                 ("AWS_SECRET_ACCESS_KEY", &given.secret),
@@ -181,7 +198,7 @@ impl Env {
                 context.client.delete::<KeyView>(&format!("/v1/keys/{}", given.key.id))?;
                 let (code, name, flag) = match clients {
                     Clients::S3 => ("s3_down", "S3", "--s3"),
-                    Clients::Api => ("api_down", "the API on TCP", "--listen"),
+                    Clients::Api | Clients::E2b => ("api_down", "the API on TCP", "--listen"),
                 };
                 return Err(Error::new(code, format!("{name} is not being served"))
                     .hint(format!("`ramet status` says why; after `ramet stop`, `ramet serve --detach {flag} 127.0.0.1:0` serves it")));

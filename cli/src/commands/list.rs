@@ -6,12 +6,12 @@ use std::io::{self, Write};
 use clap::Args;
 use ramet_protocol::address::Address;
 use ramet_protocol::address::escape;
+use ramet_protocol::graph::Graph;
 use ramet_protocol::refs::{Kind, RefView};
 use ramet_protocol::volumes::VolumeView;
 use ramet_protocol::{Error, Result, units};
 
 use super::Context;
-use crate::graph::Graph;
 use crate::output::{Table, printable};
 
 #[derive(Args)]
@@ -139,7 +139,7 @@ impl Log {
 }
 
 fn draw(out: &mut dyn Write, refs: &[RefView]) -> io::Result<()> {
-    let mut graph = Graph::new();
+    let mut graph = Graph::default();
     let above: HashMap<_, _> = refs.iter().map(|view| (&view.name, &view.parents)).collect();
     for view in refs {
         // Deleted checkpoints leave lines that only repeat those of a parent.
@@ -153,21 +153,21 @@ fn draw(out: &mut dyn Write, refs: &[RefView]) -> io::Result<()> {
                 (if view.automatic { '○' } else { '●' }, units::relative(&view.created))
             }
         };
-        let rows = graph.draw(view.name.as_str(), &parents, mark);
+        let step = graph.step(view.name.as_str(), &parents);
         let expiry =
             view.expires.as_ref().map(|time| format!(", expires {}", units::relative(time)));
         let is_news = view.kind == Kind::Checkpoint || view.by != "owner";
         let by = if is_news { format!(", by {}", view.by) } else { String::new() };
         let line = format!(
             "{} {} ({note}{by}{}{}) {}",
-            rows.node,
+            step.node_row(mark),
             view.name,
             expiry.unwrap_or_default(),
             publication(view).map(|state| format!(", {state}")).unwrap_or_default(),
             subject(view)
         );
         writeln!(out, "{}", printable(line.trim_end()))?;
-        if let Some(links) = rows.links {
+        if let Some(links) = step.link_row() {
             writeln!(out, "{links}")?;
         }
     }

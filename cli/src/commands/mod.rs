@@ -14,12 +14,14 @@ mod keys;
 mod ledger;
 mod list;
 mod manual;
+mod mcp;
 mod mounts;
 mod profile;
 mod refs;
 mod remote;
 mod run;
 mod secret;
+mod ui;
 mod upkeep;
 mod upstream;
 mod vm;
@@ -97,6 +99,10 @@ commands! {
     Diff(changes::Diff),
     /// Bring a ref's changes into a branch, all or none
     Promote(changes::Promote),
+    /// Review and promote in a browser
+    Ui(ui::Ui),
+    /// Give a coding agent tools to fork, run and edit, over the Model Context Protocol
+    Mcp(mcp::Mcp),
     /// List a folder of a ref
     Ls(files::Ls),
     /// Print files of a ref
@@ -108,7 +114,7 @@ commands! {
     Mount(mounts::Mount),
     /// Unmount a directory
     Unmount(mounts::Unmount),
-    /// Print the `export` lines that point S3 clients, or `ramet` on another machine, at this store
+    /// Print the `export` lines that point S3 clients, E2B's SDKs, or `ramet` on another machine at this store
     Env(keys::Env),
     /// Make, list and revoke keys, for S3 and the API
     Key(keys::Key),

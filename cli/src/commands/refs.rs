@@ -161,6 +161,7 @@ impl Delete {
                 .try_for_each(confirm)?;
         }
         let request = DeleteRequest {
+            keep: false,
             addresses: self.addresses.iter().map(Address::to_string).collect(),
             prefix: self.prefix,
             older_than_seconds: self.older_than.map(|age| age.as_secs()),

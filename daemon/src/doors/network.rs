@@ -1,9 +1,9 @@
-//! The API on TCP.
+//! The one port on TCP, which leads to the API, E2B's API, an agent's tools, the page, and servers in guests.
 //!
-//! - Every request needs a key, and its streams end when that key does.
+//! - Every request needs a key, or a token that stands for one, and its streams end when that key does.
 //! - A page in a browser gets nothing: not from another origin, nor by pointing its own name at this address.
 //! - An upload that stalls is cut. Only a command's input, or a connection to a guest, may be silent for long.
-//! - A host name that begins with a link's token never reaches the API.
+//! - A host name that leads to a guest never reaches another door.
 
 use std::io;
 use std::net::IpAddr;
@@ -23,8 +23,11 @@ use ramet_protocol::{Error, Result};
 use tokio_stream::StreamExt;
 
 use super::api::Api;
-use super::port_links;
+use super::e2b::{Addressee, E2b};
+use super::page::{self, Page};
+use super::{mcp, port_links};
 use crate::service::Service;
+use crate::service::passes::private_host;
 use crate::state::Daemon;
 use crate::state::listeners::Site;
 use crate::state::port_links::is_token;
@@ -38,11 +41,19 @@ pub struct Network {
     daemon: Arc<Daemon>,
     site: Site,
     api: Api,
+    e2b: E2b,
+    page: Page,
 }
 
 impl Network {
     pub fn new(daemon: &Arc<Daemon>, site: Site) -> Self {
-        Self { daemon: daemon.clone(), site, api: Api::new() }
+        Self {
+            daemon: daemon.clone(),
+            site,
+            api: Api::new(),
+            e2b: E2b::new(daemon),
+            page: Page::new(daemon),
+        }
     }
 
     fn check_site(&self, headers: &HeaderMap) -> Result<()> {
@@ -53,8 +64,10 @@ impl Network {
             .parse::<Authority>()
             .map(|host| host.host().to_ascii_lowercase())
             .unwrap_or_default();
+        let is_named =
+            self.site.is_named(&name) || private_host(&self.daemon).is_ok_and(|own| own == name);
         // No page can make an address stand for another.
-        if name.trim_matches(['[', ']']).parse::<IpAddr>().is_err() && !self.site.is_named(&name) {
+        if name.trim_matches(['[', ']']).parse::<IpAddr>().is_err() && !is_named {
             return Err(Error::new("forbidden", "the daemon does not answer to that host name")
                 .hint("use its address, or start it with --api-url URL"));
         }
@@ -64,24 +77,102 @@ impl Network {
         if !text(header::ORIGIN).is_none_or(is_own) {
             return Err(Error::new(
                 "forbidden",
-                "the API takes no request from a page of another origin",
+                "Ramet takes no request from a page of another origin",
             ));
         }
         Ok(())
     }
 
-    fn admit(&self, request: &Request<Incoming>) -> Result<Service> {
-        // The path is left out of the audit log: a stranger chose it.
-        let method = request.method().as_str();
-        let turn_away =
-            |error: &Error| Service::turn_away(&self.daemon, Door::Api, method, &error.message);
-        self.check_site(request.headers()).inspect_err(turn_away)?;
+    fn admit(&self, request: &Request<Incoming>, door: Door) -> Result<Service> {
         let credentials =
             request.headers().get(header::AUTHORIZATION).and_then(|value| value.to_str().ok());
         let bearer = credentials
             .and_then(|text| text.split_once(' '))
             .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
-        Service::for_token(&self.daemon, bearer.map(|(_, token)| token.trim()), Door::Api, method)
+        Service::for_token(
+            &self.daemon,
+            bearer.map(|(_, token)| token.trim()),
+            door,
+            request.method().as_str(),
+        )
+    }
+
+    /// Answers all that does not come from a guest's own server.
+    async fn route(
+        &self,
+        mut request: Request<Incoming>,
+        sandbox: Option<Addressee>,
+    ) -> axum::response::Result<Response> {
+        let path = request.uri().path();
+        let door = match path {
+            _ if sandbox.is_some() || E2b::takes(&request) => Door::E2b,
+            _ if page::takes(path) => Door::Page,
+            mcp::PATH => Door::Mcp,
+            _ => Door::Api,
+        };
+        // A sandbox has a name of its own, and a token that no browser sends unasked.
+        if sandbox.is_none()
+            && let Err(error) = self.check_site(request.headers())
+        {
+            // The path is left out of the audit log: a stranger chose it.
+            Service::turn_away(&self.daemon, door, request.method().as_str(), &error.message);
+            return Ok(if door == Door::Page {
+                page::refusal(&error)
+            } else {
+                error.into_response()
+            });
+        }
+        Ok(match door {
+            Door::Page => match self.page.admit(&mut request) {
+                Some(service) => {
+                    for_caller(&service, request, |request| self.page.answer(request)).await
+                }
+                None => self.page.answer(request.map(Body::new)).await,
+            },
+            Door::E2b => {
+                let service = self.e2b.admit(&mut request, sandbox.as_ref())?;
+                for_caller(&service, request, |request| self.e2b.answer(service.clone(), request))
+                    .await
+            }
+            Door::Mcp => {
+                let service = self.admit(&request, door)?;
+                for_caller(&service, request, |request| mcp::answer(service.clone(), request)).await
+            }
+            _ => {
+                let service = self.admit(&request, door)?;
+                for_caller(&service, request, |request| self.api.answer(service.clone(), request))
+                    .await
+            }
+        })
+    }
+}
+
+/// Has `answer` serve a request, both of whose bodies end with the caller's key.
+async fn for_caller<F: Future<Output = Response>>(
+    service: &Service,
+    request: Request<Incoming>,
+    answer: impl FnOnce(Request<Body>) -> F,
+) -> Response {
+    let may_be_silent =
+        ["/machine/exec", "/machine/attach", "/machine/connect", "/v1/mcp", "/StreamInput"];
+    let patience = if may_be_silent.iter().any(|end| request.uri().path().ends_with(end)) {
+        COMMAND_PATIENCE
+    } else {
+        UPLOAD_PATIENCE
+    };
+    let request = request.map(|body| {
+        let chunks = Body::new(cut_short(body, service.ended()))
+            .into_data_stream()
+            .map_err(io::Error::other);
+        Body::from_stream(chunks.timeout(patience).map(|chunk| chunk?))
+    });
+    let response = answer(request).await;
+    // An answer that is whole already is given, such as that to a key which revokes itself.
+    let is_whole = hyper::body::Body::size_hint(response.body()).exact().is_some();
+    if is_whole {
+        response
+    } else {
+        response.map(|body| Body::new(cut_short(body, service.ended())))
     }
 }
 
@@ -95,35 +186,23 @@ impl Answer for Network {
         {
             return port_links::answer(&self.daemon, &token.to_ascii_lowercase(), request).await;
         }
-        let service = match self.admit(&request) {
-            Ok(service) => service,
-            Err(error) => return error.into_response(),
+        let mut response = match Addressee::of(request.headers()) {
+            Some(to) if to.is_a_server() && to.has_own_origin() => {
+                return self.e2b.relay(to, request).await;
+            }
+            Some(to) if to.is_a_server() => {
+                let mut response = self.e2b.relay(to, request).await;
+                response.headers_mut().remove(header::CONTENT_SECURITY_POLICY);
+                response
+            }
+            sandbox => self.route(request, sandbox).await.into_response(),
         };
-        let patience = if ["/machine/exec", "/machine/attach", "/machine/connect"]
-            .iter()
-            .any(|end| request.uri().path().ends_with(end))
-        {
-            COMMAND_PATIENCE
-        } else {
-            UPLOAD_PATIENCE
-        };
-        let request = request.map(|body| {
-            let chunks = Body::new(cut_short(body, service.ended()))
-                .into_data_stream()
-                .map_err(io::Error::other);
-            Body::from_stream(chunks.timeout(patience).map(|chunk| chunk?))
-        });
-        let ended = service.ended();
-        let mut response = self.api.answer(service, request).await;
         // Agents write these files. A browser runs no script in one.
+        let headers = response.headers_mut();
+        headers
+            .entry(header::CONTENT_SECURITY_POLICY)
+            .or_insert(HeaderValue::from_static("sandbox"));
+        headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
         response
-            .headers_mut()
-            .insert(header::CONTENT_SECURITY_POLICY, HeaderValue::from_static("sandbox"));
-        response
-            .headers_mut()
-            .insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
-        // An answer that is whole already is given, such as that to a key which revokes itself.
-        let is_whole = hyper::body::Body::size_hint(response.body()).exact().is_some();
-        if is_whole { response } else { response.map(|body| Body::new(cut_short(body, ended))) }
     }
 }

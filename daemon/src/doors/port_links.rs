@@ -11,14 +11,27 @@ use hyper::body::Incoming;
 use hyper_util::rt::TokioIo;
 use ramet_gateway::door::{Handover, cut_short};
 use ramet_protocol::{Error, Result};
+use tokio::net::UnixStream;
 
 use crate::service::Service;
 use crate::state::Daemon;
 
 pub async fn answer(daemon: &Arc<Daemon>, token: &str, request: Request<Incoming>) -> Response {
-    let mut response = pass(daemon, token, request).await.unwrap_or_else(|error| {
-        let status =
-            if error.code == "gone" { StatusCode::NOT_FOUND } else { StatusCode::BAD_GATEWAY };
+    relay(Service::follow_port_link(daemon, token).await, request).await
+}
+
+/// Passes a request to the server at the other end of a socket, until the future resolves.
+pub async fn relay(
+    way: Result<(UnixStream, impl Future<Output = ()> + Send + 'static)>,
+    request: Request<Incoming>,
+) -> Response {
+    let passed = async { pass(way?, request).await };
+    let mut response = passed.await.unwrap_or_else(|error| {
+        let status = if ["gone", "unauthorized"].contains(&&*error.code) {
+            error.status()
+        } else {
+            StatusCode::BAD_GATEWAY
+        };
         let hint = error.hint.as_ref().map(|hint| format!("hint: {hint}\n")).unwrap_or_default();
         (
             status,
@@ -32,8 +45,10 @@ pub async fn answer(daemon: &Arc<Daemon>, token: &str, request: Request<Incoming
     response
 }
 
-async fn pass(daemon: &Arc<Daemon>, token: &str, request: Request<Incoming>) -> Result<Response> {
-    let (socket, ended) = Service::follow_port_link(daemon, token).await?;
+async fn pass(
+    (socket, ended): (UnixStream, impl Future<Output = ()> + Send + 'static),
+    request: Request<Incoming>,
+) -> Result<Response> {
     let ended = ended.boxed().shared();
     let failed = |error| {
         Error::new("in_guest", format!("the guest's server gave no answer in HTTP: {error}"))

@@ -26,7 +26,7 @@ impl Service {
     }
 
     /// Whether the caller has a right within its scope.
-    pub(super) fn has(&self, right: Right) -> bool {
+    pub fn has(&self, right: Right) -> bool {
         self.grant().is_none_or(|grant| grant.has(right))
     }
 
@@ -49,6 +49,19 @@ impl Service {
         let is_plain = !matches!(right, Right::Promote | Right::Admin);
         (grant.reaches(volume, info.id) && grant.has(right))
             || (self.has_made(info) && is_plain && (grant.has(Right::Fork) || grant.has(right)))
+    }
+
+    /// Whether the caller has a right on all of a ref, or with no ref named on all of a volume. It is for what a page
+    /// offers, and so is no refusal.
+    pub fn allows(&self, volume: &str, reference: Option<&str>, right: Right) -> bool {
+        let Ok(volume) = self.daemon.workspaces.store().volume(volume) else { return false };
+        match reference.map(|name| volume.get(name).and_then(|reference| reference.info())) {
+            None => self.covers(volume.id()) && self.has(right),
+            Some(info) => {
+                info.is_ok_and(|info| self.may(volume.id(), &info, right))
+                    && self.grant().is_none_or(|grant| grant.path().is_empty())
+            }
+        }
     }
 
     /// The volumes of which the caller sees any part.

@@ -9,7 +9,7 @@ use ramet_protocol::keys::Right::Admin;
 use ramet_protocol::{Result, units};
 use ramet_store::VolumeId;
 
-use super::{Service, or_owner};
+use super::Service;
 use crate::state::Daemon;
 use crate::state::audit::Line;
 
@@ -40,7 +40,7 @@ impl Service {
         detail: &str,
         refused: bool,
     ) {
-        let entry = entry(or_owner(self.name()), self.door, [action, target, detail], refused);
+        let entry = entry(self.caller_name(), self.door, [action, target, detail], refused);
         self.daemon.audit.add(Line { volume_id: volume.map(|id| id.0), entry });
     }
 

@@ -9,7 +9,7 @@ use ramet_protocol::review::{ConflictView, DiffView, Reason};
 use ramet_protocol::{Error, FilePath, Result, units};
 use ramet_store::MAIN;
 
-use super::review::{conflicts, notes, view};
+use super::review::{Review, conflicts, notes, view};
 use super::{Download, Service};
 use crate::state::Daemon;
 
@@ -28,7 +28,7 @@ fn selection(paths: &[FilePath], exclude: &[FilePath]) -> Result<Selection> {
 }
 
 /// A running guest writes out its caches first, so that its root disk is reviewed as a promote would take it.
-fn current_tree(daemon: &Daemon, files: &Files) -> Result<ramet_fs::Tree> {
+pub(super) fn current_tree(daemon: &Daemon, files: &Files) -> Result<ramet_fs::Tree> {
     match daemon.machines.synced_tree(files) {
         Err(ramet_vmm::Error::NoMachine(_)) => Ok(files.tree()?),
         synced => Ok(synced?),
@@ -37,25 +37,19 @@ fn current_tree(daemon: &Daemon, files: &Files) -> Result<ramet_fs::Tree> {
 
 impl Service {
     pub fn diff(&self, at: &RefPath, request: &DiffRequest) -> Result<DiffView> {
-        Ok(self.compare(at, request)?.0)
+        Ok(self.review(at, request)?.view)
     }
 
     pub fn patch(&self, at: &RefPath, request: &DiffRequest) -> Result<Download> {
-        let (view, diff) = self.compare(at, request)?;
-        diff.check_patch()?;
+        let review = self.review(at, request)?;
+        review.diff.check_patch()?;
         Ok(Box::new(move |out| {
-            let unheld = view.changes.iter().filter(|change| !change.in_patch);
-            for line in unheld
-                .map(|change| format!("not in this patch: {}", change.label()))
-                .chain(view.rest())
-            {
-                writeln!(out, "# {line}")?;
-            }
-            Ok(diff.write_patch(out)?)
+            review.write_rest(out)?;
+            Ok(review.diff.write_patch(out)?)
         }))
     }
 
-    fn compare(&self, at: &RefPath, request: &DiffRequest) -> Result<(DiffView, Diff)> {
+    pub fn review(&self, at: &RefPath, request: &DiffRequest) -> Result<Review> {
         let files = self.open(at, DIFF)?;
         let (selection, all) = (selection(&request.paths, &request.exclude)?, request.all);
         let (against, diff, plan) = if let Some(target) = self.promoted_into(&files, request)? {
@@ -83,7 +77,7 @@ impl Service {
             return Err(Error::new("stale_review", "the diff has changed since it had that id")
                 .hint("ask again"));
         }
-        Ok((view, diff))
+        Ok(Review::new(view, diff))
     }
 
     /// The branch that a request measures a promote into, unless it asks for a plain comparison.

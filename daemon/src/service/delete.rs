@@ -3,13 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use ramet_fs::Files;
 use ramet_protocol::address::Address;
 use ramet_protocol::keys::Right::Admin;
+use ramet_protocol::refs::RefPath;
 use ramet_protocol::volumes::{DeleteRequest, Deleted};
 use ramet_protocol::{Doing, Error, Result};
 use ramet_store::{MAIN, RefInfo, VolumeId};
 
 use super::Service;
+use super::changes::current_tree;
 use super::refs::kind_of;
 
 const DELETE: &str = "delete";
@@ -28,7 +31,21 @@ impl Service {
             return Err(Error::misuse("a kind alone does not choose refs to delete")
                 .hint("add a prefix or an age"));
         }
-        self.delete_all(&addresses, request.dry_run)
+        let mut kept = Vec::new();
+        if request.keep && !request.dry_run {
+            self.delete_all(&addresses, true)?;
+            for address in &addresses {
+                address.require_ref("keeping what is deleted")?;
+                let files = self.find(&address.into(), DELETE)?.0;
+                kept.extend(
+                    files
+                        .is_writable()
+                        .then(|| self.keep_for_undo(&files, "its end"))
+                        .transpose()?,
+                );
+            }
+        }
+        Ok(Deleted { kept, ..self.delete_all(&addresses, request.dry_run)? })
     }
 
     /// Those refs of a volume that fit the request and that the caller may delete.
@@ -63,6 +80,29 @@ impl Service {
         self.may(volume, info, Admin) || (self.has_made(info) && !info.is_automatic())
     }
 
+    /// As [`Self::allows`], for deleting a ref.
+    pub fn allows_deleting(&self, at: &RefPath) -> bool {
+        let files = self
+            .daemon
+            .workspaces
+            .files(&at.volume, &at.reference)
+            .ok()
+            .filter(|_| at.reference != MAIN);
+        files.is_some_and(|files| {
+            files.reference().info().is_ok_and(|info| self.may_delete(files.volume().id(), &info))
+        })
+    }
+
+    pub fn delete_ref(&self, at: &RefPath) -> Result<()> {
+        self.delete_all(&[at.into()], false).map(drop)
+    }
+
+    /// Keeps the files and the root disk of a branch for a day, as they are before `action`.
+    pub(super) fn keep_for_undo(&self, files: &Files, action: &str) -> Result<String> {
+        current_tree(&self.daemon, files)?;
+        Ok(self.as_maker(|| self.daemon.workspaces.keep_for_undo(files, action))?.name)
+    }
+
     /// Nothing is deleted if one is missing or mounted. The refs of one volume go in one atomic step.
     pub fn delete_all(&self, addresses: &[Address], dry_run: bool) -> Result<Deleted> {
         let mut volumes = BTreeMap::new();
@@ -74,7 +114,10 @@ impl Service {
                 None => drop(volumes.insert(id, address.volume.as_str())),
             }
         }
-        let deleted = Deleted { deleted: addresses.iter().map(Address::to_string).collect() };
+        let deleted = Deleted {
+            deleted: addresses.iter().map(Address::to_string).collect(),
+            kept: Vec::new(),
+        };
         if dry_run {
             return Ok(deleted);
         }
@@ -91,6 +134,7 @@ impl Service {
                 workspaces.delete_volume(name)?;
                 self.forget_volume(id, name);
             }
+            self.forget_deleted_sandboxes();
             Ok(deleted)
         })
     }

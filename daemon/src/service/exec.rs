@@ -7,12 +7,12 @@ use std::time::{Duration, Instant, UNIX_EPOCH};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use ramet_fs::Files;
 use ramet_protocol::exec::*;
-use ramet_protocol::keys::Right::Exec;
+use ramet_protocol::keys::Right::{Exec, Read};
 use ramet_protocol::refs::RefPath;
 use ramet_protocol::{Doing, Error, Result, units};
 use ramet_vmm::link::patience;
 use ramet_vmm::machine::{Execution, Machines, Output, Start};
-use ramet_vmm::wire::{Command, JobInfo, WindowSize};
+use ramet_vmm::wire::{Command, JobInfo, JobInput, WindowSize};
 use tokio::sync::mpsc;
 
 use super::Service;
@@ -47,7 +47,7 @@ impl Service {
                 terminal,
                 user,
                 timeout_ms,
-                detach: false,
+                ..Command::default()
             };
             let (start, begun) =
                 self.run_guest(&files, "vm exec", |machines| start(machines, &files, command))?;
@@ -67,7 +67,41 @@ impl Service {
     ) -> Result<mpsc::Receiver<ExecEvent>> {
         let timeout = request.timeout_ms.map(Duration::from_millis);
         let (execution, notices) = self.start_command(at, request, Machines::exec)?;
-        converse(execution, input, notices, timeout)
+        converse(execution, Some(input), notices, timeout, false)
+    }
+
+    /// Starts a job, and gives its process id and all its output. It outlives the events, and with `has_input` waits for
+    /// [`Self::give_input`].
+    pub fn spawn(
+        &self,
+        at: &RefPath,
+        request: ExecRequest,
+        has_input: bool,
+    ) -> Result<(u64, mpsc::Receiver<ExecEvent>)> {
+        let timeout = request.timeout_ms.map(Duration::from_millis);
+        // The guest's own timer is for when the client has left.
+        let timeout_ms = request.timeout_ms.map(|time| time.saturating_add(1000));
+        let (execution, _) = self.start_command(
+            at,
+            ExecRequest { timeout_ms, ..request },
+            |machines, files, command| {
+                machines.exec(files, Command { detach: true, is_fed: has_input, ..command })
+            },
+        )?;
+        Ok((execution.pid(), converse(execution, None, Vec::new(), timeout, true)?))
+    }
+
+    /// What a job writes from now on, and its status.
+    pub fn listen(&self, at: &RefPath, job: u64) -> Result<mpsc::Receiver<ExecEvent>> {
+        let files = self.open(at, (Exec, "vm attach"))?;
+        let execution = self
+            .run_guest(&files, "vm attach", |machines| machines.attach(&files, job, true, true))?;
+        converse(execution, None, Vec::new(), None, true)
+    }
+
+    pub fn give_input(&self, at: &RefPath, job: u64, input: &JobInput) -> Result<()> {
+        let files = self.open(at, (Exec, "vm attach"))?;
+        self.run_guest(&files, "vm attach", |machines| machines.give(&files, job, input))
     }
 
     pub fn start_job(&self, at: &RefPath, request: ExecRequest) -> Result<JobStarted> {
@@ -77,24 +111,32 @@ impl Service {
 
     pub fn list_jobs(&self, at: &RefPath) -> Result<Vec<JobView>> {
         let files = self.open(at, (Exec, "vm jobs"))?;
-        // A guest gives these times, so they are kept within what a date can show.
-        let time =
-            |seconds: u64| units::rfc3339(UNIX_EPOCH + Duration::from_secs(seconds.min(1 << 35)));
-        let view = |JobInfo { id, arguments, user, detached, terminal, started, ended }| JobView {
-            id,
-            command: arguments,
-            user: if user.is_empty() { "root".into() } else { user },
-            detached,
-            terminal,
-            started: time(started),
-            ended: ended.map(|(ended, _)| time(ended)),
-            status: ended.map(|(_, status)| status),
-        };
         Ok(self
             .run_guest(&files, "vm jobs", |machines| machines.jobs(&files))?
             .into_iter()
             .map(view)
             .collect())
+    }
+
+    /// As [`Self::list_jobs`], for one who may only read: no machine is woken.
+    pub fn known_jobs(&self, at: &RefPath) -> Result<Vec<JobView>> {
+        let files = self.open(at, (Read, "vm jobs"))?;
+        Ok(self.daemon.machines.known_jobs(&files)?.into_iter().map(view).collect())
+    }
+
+    /// What a job of a running machine has kept of its output. No machine is woken.
+    pub fn job_output(&self, at: &RefPath, job: u64) -> Result<Vec<u8>> {
+        /// An honest guest keeps less.
+        const BYTES_MAX: usize = 2 << 20;
+        let (execution, mut kept) =
+            (self.daemon.machines.overhear(&self.open(at, (Read, "vm logs"))?, job)?, Vec::new());
+        while let Some(Output::Stdout(bytes) | Output::Stderr(bytes)) = execution.read(patience())?
+            && kept.len() < BYTES_MAX
+            && !bytes.is_empty()
+        {
+            kept.extend(bytes);
+        }
+        Ok(kept)
     }
 
     /// As [`Self::exec`] for a job, which outlives the input and the events.
@@ -105,12 +147,13 @@ impl Service {
         input: Feed,
     ) -> Result<mpsc::Receiver<ExecEvent>> {
         let files = self.open(at, (Exec, "vm attach"))?;
-        let execution =
-            self.run_guest(&files, "vm attach", |machines| machines.attach(&files, job, follow))?;
+        let execution = self.run_guest(&files, "vm attach", |machines| {
+            machines.attach(&files, job, follow, false)
+        })?;
         if follow {
             self.record_on(&files, "vm attach", format_args!("job {job}"));
         }
-        converse(execution, Box::new(input.take_while(move |_| follow)), Vec::new(), None)
+        converse(execution, follow.then_some(input), Vec::new(), None, true)
     }
 
     pub fn kill_job(&self, at: &RefPath, &KillRequest { job, signal }: &KillRequest) -> Result<()> {
@@ -124,19 +167,42 @@ impl Service {
     }
 }
 
+fn view(
+    JobInfo { id, pid, arguments, user, detached, terminal, started, ended }: JobInfo,
+) -> JobView {
+    // A guest gives these times, so they are kept within what a date can show.
+    let time =
+        |seconds: u64| units::rfc3339(UNIX_EPOCH + Duration::from_secs(seconds.min(1 << 35)));
+    JobView {
+        id,
+        pid,
+        command: arguments,
+        user: if user.is_empty() { "root".into() } else { user },
+        detached,
+        terminal,
+        started: time(started),
+        ended: ended.map(|(ended, _)| time(ended)),
+        status: ended.map(|(_, status)| status),
+    }
+}
+
 /// On threads of their own: a command may run for days, and the daemon's end does not wait for it.
+/// One that `outlives` its client runs on when the events are dropped.
 fn converse(
     execution: Execution,
-    input: Feed,
+    input: Option<Feed>,
     notices: Vec<String>,
     timeout: Option<Duration>,
+    outlives: bool,
 ) -> Result<mpsc::Receiver<ExecEvent>> {
     let (execution, (events, stream)) = (Arc::new(execution), mpsc::channel(8));
-    let fed = Arc::downgrade(&execution);
-    thread::Builder::new().name("exec-input".into()).spawn(move || feed(&fed, input))?;
+    if let Some(input) = input {
+        let fed = Arc::downgrade(&execution);
+        thread::Builder::new().name("exec-input".into()).spawn(move || feed(&fed, input))?;
+    }
     thread::Builder::new()
         .name("exec-output".into())
-        .spawn(move || Report { execution, events }.run(notices, timeout))?;
+        .spawn(move || Report { execution, events }.run(notices, timeout, outlives))?;
     Ok(stream)
 }
 
@@ -165,9 +231,14 @@ struct Report {
 }
 
 impl Report {
-    fn run(self, notices: Vec<String>, timeout: Option<Duration>) {
+    fn run(self, notices: Vec<String>, timeout: Option<Duration>, outlives: bool) {
         notices.into_iter().for_each(|notice| self.send(ExecEvent::Notice(notice)));
         let ended = self.follow(timeout);
+        if outlives
+            && ended.as_ref().is_err_and(|error| ["cancelled", "guest"].contains(&&*error.code))
+        {
+            return self.send(ended.map_or_else(ExecEvent::Error, ExecEvent::Exit));
+        }
         // The client hears of a timeout once the command is dead, and of a guest that hangs at once.
         if ended.as_ref().is_err_and(|error| error.code == "guest") {
             self.send(ended.map_or_else(ExecEvent::Error, ExecEvent::Exit));

@@ -102,15 +102,11 @@ impl Service {
         Ok(views)
     }
 
-    pub fn read_file(&self, at: &RefPath, file: &FilePath) -> Result<Download> {
+    /// A regular file, and its size.
+    fn regular_at(&self, at: &RefPath, file: &FilePath) -> Result<(Tree, Ino, u64)> {
         let (tree, Node { ino, kind }) = self.read_at(at, file)?;
         match kind {
-            Kind::File => {
-                // Once the answer has begun, it can no longer say why it fails.
-                tree.read(ino, 0, 1)?;
-                let mut reader = tree.reader(ino, 0..tree.inode(ino)?.size);
-                Ok(Box::new(move |out| Ok(io::copy(&mut reader, out).map(drop)?)))
-            }
+            Kind::File => Ok(tree.inode(ino).map(|inode| (tree.clone(), ino, inode.size))?),
             Kind::Directory => Err(Error::new("is_directory", format!("{file} is a folder"))
                 .hint("`ramet ls` lists it, and `ramet cp` copies it")),
             Kind::Symlink => {
@@ -120,6 +116,72 @@ impl Service {
             }
             _ => Err(Error::new("not_file", format!("{file} is a special file, with no content"))),
         }
+    }
+
+    pub fn read_file(&self, at: &RefPath, file: &FilePath) -> Result<Download> {
+        let (tree, ino, size) = self.regular_at(at, file)?;
+        // Once the answer has begun, it can no longer say why it fails.
+        tree.read(ino, 0, 1)?;
+        let mut reader = tree.reader(ino, 0..size);
+        Ok(Box::new(move |out| Ok(io::copy(&mut reader, out).map(drop)?)))
+    }
+
+    /// Up to `length` bytes of a file, and its whole size.
+    pub fn read_part(
+        &self,
+        at: &RefPath,
+        file: &FilePath,
+        offset: u64,
+        length: usize,
+    ) -> Result<(Vec<u8>, u64)> {
+        let (tree, ino, size) = self.regular_at(at, file)?;
+        Ok((tree.read(ino, offset.min(size), length)?, size))
+    }
+
+    /// Replaces the one place where a file has `old`, or with `all` every such place. Returns how many there were.
+    pub fn replace_text(
+        &self,
+        at: &RefPath,
+        file: &FilePath,
+        old: &str,
+        new: &str,
+        all: bool,
+    ) -> Result<u64> {
+        const BYTES_MAX: usize = 16 << 20;
+        // Agents send several edits of one file at once, and none may undo another.
+        let editing = self.daemon.editing.of(&self.open_for(at, file, (Write, "write"))?);
+        let _turn = editing.lock();
+        let (bytes, size) = self.read_part(at, file, 0, BYTES_MAX)?;
+        let text = String::from_utf8(bytes).ok().filter(|_| size <= BYTES_MAX as u64);
+        let text = text.ok_or_else(|| {
+            Error::new("not_text", format!("{file} is not UTF-8, or is over 16 MiB"))
+                .hint("edit it with a command")
+        })?;
+        // The same edit fits a file that was saved on Windows.
+        let is_crlf =
+            text.contains("\r\n") && text.matches("\r\n").count() == text.matches('\n').count();
+        let [old, new] = [old, new].map(|part| {
+            if is_crlf { part.replace("\r\n", "\n").replace('\n', "\r\n") } else { part.into() }
+        });
+        let count = if old.is_empty() { 0 } else { text.matches(&old).count() };
+        if count == 0 || (count > 1 && !all) {
+            let hint = if count == 0 {
+                "read the file again"
+            } else {
+                "give more of the text around it, or replace them all"
+            };
+            return Err(Error::new(
+                "refused",
+                format!("{file} has that text {count} times, and is unchanged"),
+            )
+            .hint(hint));
+        }
+        if count.saturating_mul(new.len()) > BYTES_MAX {
+            return Err(Error::new("limit", format!("{file} would grow past 16 MiB"))
+                .hint("edit it with a command"));
+        }
+        let query = WriteQuery { path: file.clone(), ..WriteQuery::default() };
+        self.write_file(at, &query, text.replace(&old, &new).as_bytes()).map(|_| count as u64)
     }
 
     pub fn read_archive(&self, at: &RefPath, query: &ArchiveQuery) -> Result<Download> {
@@ -161,6 +223,25 @@ impl Service {
         };
         let options = CopyOptions { keep_modes: query.mode.is_none(), ..options(query) };
         Ok(self.copied(&branch, branch.receive(&options, fill)?))
+    }
+
+    /// Writes a file. One that is there already is replaced only if `replace` says so, and is then kept for a day in the
+    /// checkpoint whose name this returns.
+    pub fn upload(
+        &self,
+        at: &RefPath,
+        file: FilePath,
+        replace: bool,
+        body: impl io::Read,
+    ) -> Result<Option<String>> {
+        let branch = self.open_for(at, &file, (Write, "write"))?;
+        let is_there = branch.tree()?.find(&file.0)?.is_some();
+        if is_there && !replace {
+            return Err(Error::new("exists", format!("{file} is there already, and is unchanged"))
+                .hint("allow it to be replaced, or give yours another name"));
+        }
+        let kept = is_there.then(|| self.keep_for_undo(&branch, "an upload")).transpose()?;
+        self.write_file(at, &WriteQuery { path: file, ..WriteQuery::default() }, body).map(|_| kept)
     }
 
     pub fn write_archive(

@@ -106,7 +106,7 @@ impl Service {
         Ok(self.credentials(&*self.issue("key create", grant, label)?))
     }
 
-    fn issue(
+    pub(super) fn issue(
         &self,
         action: &'static str,
         mut grant: Grant,
@@ -141,7 +141,7 @@ impl Service {
         Ok(key)
     }
 
-    fn scope(&self, address: &str, action: &'static str) -> Result<Scope> {
+    pub(super) fn scope(&self, address: &str, action: &'static str) -> Result<Scope> {
         let (volume, reference, path) = split(address)?;
         let id = self.enter(volume, action)?.id().0;
         let found =

@@ -175,6 +175,15 @@ impl Service {
         Ok(machines)
     }
 
+    /// How many of a volume's machines that the caller sees run on this host. It reads no tree.
+    pub fn running_machines(&self, volume: &str) -> usize {
+        let is_seen = |files: &Files| {
+            files.volume().name() == volume
+                && self.allows(volume, Some(files.reference().name()), Read)
+        };
+        self.daemon.machines.running().into_iter().filter(is_seen).count()
+    }
+
     pub fn get_machine(&self, at: &RefPath) -> Result<MachineView> {
         let described = self
             .open(at, (Read, "describe"))

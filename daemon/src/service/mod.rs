@@ -3,6 +3,7 @@
 //! Each function may block. It checks its caller (see `access`) before it does anything, and records what it changed.
 
 mod access;
+mod agents;
 mod audit;
 mod buckets;
 mod changes;
@@ -11,15 +12,18 @@ mod disks;
 mod egress;
 mod exec;
 mod files;
+pub mod guest_files;
 mod keys;
 mod ledger;
 mod machines;
 mod mounts;
+pub mod passes;
 mod ports;
 mod refs;
 mod remote;
 mod review;
 mod root_disk;
+pub mod sandboxes;
 mod secrets;
 mod status;
 mod upkeep;
@@ -33,6 +37,7 @@ use ramet_protocol::audit::Door;
 use ramet_protocol::{Error, Result};
 
 pub use self::exec::Feed;
+pub use self::review::Review;
 pub use self::status::hypervisor_view;
 use crate::state::Daemon;
 use crate::state::keys::Key;
@@ -101,6 +106,11 @@ impl Service {
                 None => std::future::pending().await,
             }
         }
+    }
+
+    /// What the audit log calls the caller.
+    pub fn caller_name(&self) -> String {
+        or_owner(self.name())
     }
 
     /// The key's id and then its label; empty for the owner.

@@ -45,7 +45,7 @@ impl Service {
         }
         self.describe_machine(&files, Vec::new())?;
         files.reference().check_writable()?;
-        let api = self.daemon.listeners.api_url()?.parse::<http::Uri>().map_err(Error::misuse)?;
+        let (scheme, domain) = self.link_domain()?;
         let wanted = SystemTime::now() + Duration::from_secs(seconds);
         let expires =
             self.grant().and_then(|grant| grant.expires).map_or(wanted, |limit| limit.min(wanted));
@@ -57,13 +57,18 @@ impl Service {
             key,
         })?;
         self.record_on(&files, "vm url", format_args!("port {}", request.port));
-        let (scheme, port) =
-            (api.scheme_str().unwrap_or("http"), api.port().map(|port| format!(":{port}")));
-        let domain = self.daemon.settings.get().api.link_domain.unwrap_or("localhost".into());
         Ok(UrlView {
-            url: format!("{scheme}://{token}.{domain}{}/", port.unwrap_or_default()),
+            url: format!("{scheme}://{token}.{domain}/"),
             expires: units::rfc3339(expires),
         })
+    }
+
+    /// The scheme of links, and the `DOMAIN[:PORT]` below which they have their names.
+    pub(super) fn link_domain(&self) -> Result<(String, String)> {
+        let api = self.daemon.listeners.api_url()?.parse::<http::Uri>().map_err(Error::misuse)?;
+        let port = api.port().map(|port| format!(":{port}")).unwrap_or_default();
+        let domain = self.daemon.settings.get().api.link_domain.unwrap_or("localhost".into());
+        Ok((api.scheme_str().unwrap_or("http").into(), domain + &port))
     }
 
     pub fn revoke_port_links(&self, at: &RefPath) -> Result<UrlsRevoked> {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ramet_protocol::keys::Right::{Admin, Write};
+use ramet_protocol::keys::Right::{Admin, Read, Write};
 use ramet_protocol::refs::RefPath;
 use ramet_protocol::remote::*;
 use ramet_protocol::{Doing, Error, Result, units};
@@ -54,6 +54,13 @@ fn no_remote() -> Error {
 }
 
 impl Service {
+    /// None if the store has no remote, or the caller sees only part of the volume.
+    pub fn publication(&self, name: &str) -> Option<PublicationView> {
+        let store = self.daemon.workspaces.store();
+        let volume = store.remote().and_then(|_| store.volume(name).ok())?;
+        self.allows(name, None, Read).then(|| publication_view(&volume))
+    }
+
     pub(super) fn remote_view(&self) -> Option<RemoteView> {
         let store = self.daemon.workspaces.store();
         let (saved, remote) = (self.daemon.settings.get().remote?, store.remote()?);

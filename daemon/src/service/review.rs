@@ -1,11 +1,51 @@
 //! A diff, and what a promote notes of it, as the protocol gives them.
 
-use ramet_fs::diff::{Change, Diff, Group, RefMove};
+use std::io::Write;
+
+use ramet_fs::diff::{Change, Content, Diff, Group, RefMove};
 use ramet_fs::{Files, merge};
 use ramet_protocol::review::*;
 use ramet_protocol::{FilePath, Result};
 
 use super::files::kind_of;
+
+/// A diff, with the very versions that its id stands for.
+pub struct Review {
+    pub view: DiffView,
+    pub(super) diff: Diff,
+    /// Those of `view.changes`.
+    listed: Vec<Change>,
+}
+
+impl Review {
+    pub(super) fn new(view: DiffView, diff: Diff) -> Self {
+        Self {
+            listed: diff.changes.iter().filter(|change| !change.is_implied).cloned().collect(),
+            view,
+            diff,
+        }
+    }
+
+    /// Both sides of one of `view.changes`, each with its content if that has at most `limit` bytes.
+    pub fn sides(&self, index: usize, limit: u64) -> Result<[Option<Content>; 2]> {
+        Ok(self.diff.sides(&self.listed[index], limit)?)
+    }
+
+    /// All that a patch does not tell, as comments.
+    pub(super) fn write_rest(&self, out: &mut dyn Write) -> Result<()> {
+        let unheld = self.view.changes.iter().filter(|change| !change.in_patch);
+        let mut lines = unheld
+            .map(|change| format!("not in this patch: {}", change.label()))
+            .chain(self.view.rest());
+        Ok(lines.try_for_each(|line| writeln!(out, "# {line}"))?)
+    }
+
+    /// A patch to read, and not to apply.
+    pub fn write_texts(&self, out: &mut dyn Write) -> Result<()> {
+        self.write_rest(out)?;
+        Ok(self.diff.write_texts(out)?)
+    }
+}
 
 fn groups(groups: &[Group]) -> Vec<GroupView> {
     let view = |Group { path, is_folder, files, bytes }: &Group| GroupView {

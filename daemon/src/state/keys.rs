@@ -96,6 +96,15 @@ impl Key {
         Some(format!("{}{}{}", TOKEN_PREFIXES[0], id.to_lowercase(), self.secret))
     }
 
+    /// A token that stands for it in one `purpose` alone, and fits a label of a host name.
+    pub fn token_for(&self, purpose: &str) -> String {
+        let proof = blake3::keyed_hash(
+            &blake3::derive_key("ramet narrow token", self.secret.as_bytes()),
+            purpose.as_bytes(),
+        );
+        format!("{}{}", self.id.to_lowercase(), &proof.to_hex()[..32])
+    }
+
     pub fn last_used(&self) -> Option<SystemTime> {
         let seconds = self.used.load(Ordering::Relaxed);
         (seconds > 0).then(|| UNIX_EPOCH + Duration::from_secs(seconds))
@@ -155,6 +164,12 @@ impl Keys {
         let (id, secret) = digits.split_at_checked(2 * ID_BYTES)?;
         let key = self.get(&format!("{ID_PREFIX}{}", id.to_uppercase()))?;
         bool::from(key.secret.as_bytes().ct_eq(secret.as_bytes())).then_some(key)
+    }
+
+    /// The key that [`Key::token_for`] stands for.
+    pub fn by_token_for(&self, token: &str, purpose: &str) -> Option<Arc<Key>> {
+        let key = self.get(&token.get(..ID_PREFIX.len() + 2 * ID_BYTES)?.to_uppercase())?;
+        bool::from(key.token_for(purpose).as_bytes().ct_eq(token.as_bytes())).then_some(key)
     }
 
     /// Notes that a key's holder has proved itself. It does not wait for the disk.

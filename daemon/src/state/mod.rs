@@ -5,6 +5,7 @@
 //! - Stopping ends the sources of writes first, and closes the store last.
 
 pub mod audit;
+mod editing;
 mod egress;
 pub mod grant;
 pub mod keys;
@@ -12,8 +13,11 @@ pub mod listeners;
 pub mod metrics;
 pub mod mounts;
 mod nbd;
+pub mod passes;
 pub mod port_links;
+mod records;
 pub mod remote;
+pub mod sandboxes;
 pub mod settings;
 mod upstream;
 
@@ -30,12 +34,15 @@ use tokio::sync::OnceCell;
 use tokio_util::sync::CancellationToken;
 
 use self::audit::Audit;
+use self::editing::Editing;
 use self::keys::Keys;
 use self::listeners::Listeners;
 use self::mounts::Mounts;
 use self::nbd::Nbd;
+use self::passes::Passes;
 use self::port_links::PortLinks;
 use self::remote::Publisher;
+use self::sandboxes::Sandboxes;
 use self::settings::SettingsFile;
 use crate::cloud;
 
@@ -73,6 +80,9 @@ pub struct Daemon {
     pub mounts: Mounts,
     pub keys: Arc<Keys>,
     pub port_links: PortLinks,
+    pub sandboxes: Sandboxes,
+    pub passes: Passes,
+    pub editing: Editing,
     pub audit: Audit,
     pub listeners: Listeners,
     pub nbd: Nbd,
@@ -110,6 +120,9 @@ impl Daemon {
         mounts.restore(options.mount.as_deref(), options.no_mount)?;
         Ok(Arc::new(Self {
             port_links: PortLinks::open(dir.path())?,
+            sandboxes: Sandboxes::open(dir.path()),
+            passes: Passes::open(dir.path())?,
+            editing: Editing::default(),
             audit: Audit::new(dir.path()),
             listeners: Listeners::new(&workspaces, &settings),
             dir,

@@ -28,7 +28,13 @@ pub struct PortLinks {
     revoked: watch::Sender<()>,
 }
 
-fn hash(token: &str) -> String {
+pub(super) fn new_token() -> Result<String> {
+    let mut random = [0; TOKEN_BYTES];
+    getrandom::fill(&mut random).map_err(std::io::Error::other)?;
+    Ok(hex::encode(random))
+}
+
+pub(super) fn hash(token: &str) -> String {
     blake3::hash(token.as_bytes()).to_hex().to_string()
 }
 
@@ -47,9 +53,7 @@ impl PortLinks {
 
     /// Returns its token.
     pub fn add(&self, link: PortLink) -> Result<String> {
-        let mut random = [0; TOKEN_BYTES];
-        getrandom::fill(&mut random).map_err(std::io::Error::other)?;
-        let token = hex::encode(random);
+        let token = new_token()?;
         self.table.update(|table| {
             table.retain(|_, old| old.expires > SystemTime::now());
             if table.values().filter(|old| old.key == link.key).count() >= LINKS_MAX {

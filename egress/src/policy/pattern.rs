@@ -94,7 +94,7 @@ impl Pattern {
     }
 
     /// Of two that match a target, the greater names it more narrowly.
-    pub(crate) fn precision(&self) -> impl Ord {
+    pub(crate) fn precision(&self) -> impl Ord + use<> {
         (!self.is_wildcard(), self.host.len(), self.port.is_some())
     }
 }

@@ -4,6 +4,7 @@
 //! - Rules are kept by id and outside the trees: a rollback revives none, nor does a reused name.
 //! - A fork copies the rules that its branch has then, even when it starts from an old checkpoint.
 //!   The copy may be made late, since every change makes the outstanding ones first.
+//! - Fences are copied likewise. A branch can replace only its own, so no fork gets out of its source's.
 //! - A branch that is kept aside, when another host takes it or its name, keeps its rules.
 
 use std::collections::{BTreeMap, HashSet};
@@ -16,7 +17,7 @@ use ramet_store::{Ref, RefId, RefInfo, RefKind, Store, Volume};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Pattern, Target, addresses};
+use super::{Fence, Pattern, Target, addresses};
 use crate::{Result, forget_deleted};
 
 /// What a rule says of its hosts.
@@ -110,6 +111,9 @@ struct VolumeRules {
     /// The ids of the branches that had rules at the last change. One that loses its name is gone from the refs.
     #[serde(default)]
     named: BTreeMap<String, u64>,
+    /// For each branch that has any, by the branch that they were put on.
+    #[serde(default)]
+    fences: BTreeMap<u64, BTreeMap<u64, Fence>>,
 }
 
 impl VolumeRules {
@@ -127,13 +131,20 @@ impl VolumeRules {
                 taken_of(fork.origin),
                 taken_of(fork.base),
             ];
-            let inherited = sources.into_iter().find_map(|id| self.branches.get(&id?.0)).cloned();
-            self.branches.entry(fork.id.0).or_insert(inherited.unwrap_or_default());
+            if self.branches.contains_key(&fork.id.0) {
+                continue;
+            }
+            let source = sources.into_iter().flatten().find(|id| self.branches.contains_key(&id.0));
+            let fences = source.and_then(|id| self.fences.get(&id.0)).cloned();
+            self.fences.extend(fences.map(|fences| (fork.id.0, fences)));
+            let inherited = source.and_then(|id| self.branches.get(&id.0)).cloned();
+            self.branches.insert(fork.id.0, inherited.unwrap_or_default());
         }
         // A deleted branch's rules stay for the forks of its checkpoints.
         let needed: HashSet<_> =
             refs.iter().flat_map(|info| [Some(info.id), info.origin]).collect();
         self.branches.retain(|id, _| needed.contains(&Some(RefId(*id))));
+        self.fences.retain(|id, _| self.branches.contains_key(id));
     }
 
     /// The branch that `branch` was, if it is new and was kept aside. Only then has a branch a message, which starts
@@ -147,8 +158,10 @@ impl VolumeRules {
     }
 
     fn note_names(&mut self, refs: Vec<RefInfo>) {
-        let has_rules =
-            |info: &RefInfo| self.branches.get(&info.id.0).is_some_and(|set| !set.0.is_empty());
+        let has_rules = |info: &RefInfo| {
+            self.branches.get(&info.id.0).is_some_and(|set| !set.0.is_empty())
+                || self.fences.contains_key(&info.id.0)
+        };
         self.named =
             refs.into_iter().filter(has_rules).map(|info| (info.name, info.id.0)).collect();
     }
@@ -195,6 +208,9 @@ impl Rules {
                         set.0.insert(pattern.clone(), verdict);
                     }
                     (Some(id), _) => {
+                        let fences =
+                            rules.fences.get_mut(&id.0).into_iter().flat_map(BTreeMap::values_mut);
+                        fences.for_each(|fence| fence.open.push(pattern.clone()));
                         rules.branches.entry(id.0).or_default().allow(pattern, verdict)
                     }
                 }
@@ -205,8 +221,34 @@ impl Rules {
     /// Gives the branches that were forked since the last change the rules of their sources.
     pub fn inherit(&self, volume: &Arc<Volume>) -> Result<()> {
         let table = self.table.get();
-        let mut sets = table.get(&volume.id().0).into_iter().flat_map(|all| all.branches.values());
-        if sets.all(|set| set.0.is_empty()) { Ok(()) } else { self.update(volume, |_| {}) }
+        let has_own = |rules: &VolumeRules| {
+            !rules.fences.is_empty() || rules.branches.values().any(|set| !set.0.is_empty())
+        };
+        if table.get(&volume.id().0).is_some_and(has_own) {
+            self.update(volume, |_| {})
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Replaces the fence that was put on this very branch. A rule that allows the branch a host later opens it for that.
+    pub fn fence(&self, branch: &Ref, fence: Fence) -> Result<()> {
+        let id = branch.id().0;
+        self.update(branch.volume(), |rules| {
+            _ = rules.fences.entry(id).or_default().insert(id, fence)
+        })
+    }
+
+    /// Whether some rule allows a branch every host of `pattern`, but for exceptions.
+    pub fn cover(&self, branch: &Ref, pattern: &Pattern) -> bool {
+        let covers = |rule: &Rule| {
+            rule.host.covers_host(&pattern.host)
+                && pattern.port.is_none_or(|port| rule.host.admits_port(port))
+        };
+        let rules = self.list(Scope::Branch(branch)).into_iter().filter(covers);
+        // As in `Policy`: a branch's own come first, and then the narrowest.
+        let deciding = rules.max_by_key(|rule| (rule.scope.len(), rule.host.precision()));
+        deciding.is_some_and(|rule| rule.verdict != Verdict::Deny)
     }
 
     /// The volume's rules, and then those of one branch or of all.
@@ -253,7 +295,16 @@ pub struct Policy {
 impl Policy {
     /// What no rule allows is denied.
     pub fn verdict(&self, target: &Target) -> Verdict {
-        self.decide(target, false)
+        if self.fences().any(|fence| fence.stops(target)) {
+            Verdict::Deny
+        } else {
+            self.decide(target, false)
+        }
+    }
+
+    fn fences(&self) -> impl Iterator<Item = &Fence> {
+        let fences = self.table.get(&self.volume).and_then(|rules| rules.fences.get(&self.branch));
+        fences.into_iter().flat_map(BTreeMap::values)
     }
 
     /// For a connection that is not HTTP.
@@ -273,6 +324,8 @@ impl Policy {
 
     /// Whether an allowed name may lead to this address.
     pub fn admits(&self, address: SocketAddr) -> bool {
-        addresses::is_public(address.ip()) || self.verdict(&address.into()) != Verdict::Deny
+        let target = address.into();
+        (addresses::is_public(address.ip()) || self.decide(&target, false) != Verdict::Deny)
+            && !self.fences().any(|fence| fence.shuts(&target))
     }
 }

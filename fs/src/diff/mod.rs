@@ -21,7 +21,7 @@ use self::compare::Item;
 use self::effect::{Choice, Effect, SOURCE, TARGET};
 pub use self::machine::MachineDiff;
 pub(crate) use self::machine::machine_is_touched;
-pub use self::patch::Lines;
+pub use self::patch::{Content, Lines};
 pub(crate) use self::patch::{MAX_TEXT_BYTES, compare_lines, split_lines};
 pub use self::select::Selection;
 pub use self::walk::Node;

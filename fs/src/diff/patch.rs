@@ -14,7 +14,7 @@ use super::compare::Item;
 use super::effect::TARGET;
 use super::{Change, Diff, Located, binary};
 use crate::git::Part;
-use crate::{Kind, Result, path};
+use crate::{Inode, Kind, Result, path};
 
 /// A larger file is treated as binary: it is streamed, and never merged.
 pub(crate) const MAX_TEXT_BYTES: usize = 16 << 20;
@@ -30,6 +30,18 @@ const SEARCH_TIME: Duration = Duration::from_secs(2);
 pub struct Lines {
     pub added: usize,
     pub removed: usize,
+}
+
+/// One side of a change, for a person to look at.
+pub struct Content {
+    /// Its kind, mode and owner.
+    pub inode: Inode,
+    /// Its extended attributes, each a name and a value.
+    pub attributes: Vec<(Vec<u8>, Vec<u8>)>,
+    /// Of a file's bytes, or of a link's target.
+    pub size: u64,
+    /// Those, unless they are too many.
+    pub bytes: Option<Vec<u8>>,
 }
 
 /// One side of a change, as git sees it.
@@ -160,6 +172,30 @@ impl Diff {
         Ok([blob(change.old, false)?, blob(change.new, true)?])
     }
 
+    /// The old side of a change and the new, each with its content if that has at most `limit` bytes.
+    pub fn sides(&self, change: &Change, limit: u64) -> Result<[Option<Content>; 2]> {
+        let side = |blob: Option<Blob>, located: Option<Located>, is_new: bool| {
+            let Some(located) = located else { return Ok::<_, crate::Error>(None) };
+            let item = if is_new {
+                self.effect.result_item(located.place)?
+            } else {
+                self.effect.item(located.place, TARGET)?
+            };
+            let Some(item) = item else { return Ok(None) };
+            let size = blob.as_ref().map_or(0, Blob::size);
+            let bytes = match blob.filter(|_| size <= limit) {
+                Some(blob) if blob.merged.is_none() && item.inode.kind == Kind::File => {
+                    Some(item.tree.read(item.ino, 0, usize::try_from(size).unwrap_or_default())?)
+                }
+                Some(blob) => blob.text()?,
+                None => None,
+            };
+            Ok(Some(Content { attributes: item.xattrs()?, inode: item.inode, size, bytes }))
+        };
+        let [old, new] = self.blobs(change)?;
+        Ok([side(old, change.old, false)?, side(new, change.new, true)?])
+    }
+
     /// What one of its changes does to a text; none for a binary file.
     pub fn lines(&self, change: &Change) -> Result<Option<Lines>> {
         let mut lines = Lines::default();
@@ -232,18 +268,23 @@ impl Diff {
 
     /// Writes a patch that `git apply` turns the old tree into the new one with.
     pub fn write_patch(&self, out: &mut dyn Write) -> io::Result<()> {
-        self.write_files(&mut Comments { out, is_mid_line: false }, true)?;
-        self.write_files(out, false)
+        self.write_files(&mut Comments { out, is_mid_line: false }, true, true)?;
+        self.write_files(out, false, true)
     }
 
-    fn write_files(&self, out: &mut dyn Write, in_git: bool) -> io::Result<()> {
+    /// As [`Self::write_patch`], with a binary file only named.
+    pub fn write_texts(&self, out: &mut dyn Write) -> io::Result<()> {
+        [true, false].into_iter().try_for_each(|in_git| self.write_files(out, in_git, false))
+    }
+
+    fn write_files(&self, out: &mut dyn Write, in_git: bool, with_binary: bool) -> io::Result<()> {
         for change in &self.changes {
             match self.patched_blobs(change, in_git)? {
                 [Some(old), Some(new)] if old.item.inode.kind != new.item.inode.kind => {
-                    write_file(out, Some(&old), None)?;
-                    write_file(out, None, Some(&new))?;
+                    write_file(out, Some(&old), None, with_binary)?;
+                    write_file(out, None, Some(&new), with_binary)?;
                 }
-                [old, new] => write_file(out, old.as_ref(), new.as_ref())?,
+                [old, new] => write_file(out, old.as_ref(), new.as_ref(), with_binary)?,
             }
         }
         Ok(())
@@ -277,7 +318,12 @@ fn label(prefix: &str, blob: &Blob) -> String {
     if path.contains(&b' ') { path::quoted(&path) } else { path::display(&path) }
 }
 
-fn write_file(out: &mut dyn Write, old: Option<&Blob>, new: Option<&Blob>) -> io::Result<()> {
+fn write_file(
+    out: &mut dyn Write,
+    old: Option<&Blob>,
+    new: Option<&Blob>,
+    with_binary: bool,
+) -> io::Result<()> {
     let Some((a, b)) = old.or(new).zip(new.or(old)) else { return Ok(()) };
     let (mut header, mut has_same_content) = (String::new(), false);
     match (old, new) {
@@ -298,7 +344,13 @@ fn write_file(out: &mut dyn Write, old: Option<&Blob>, new: Option<&Blob>) -> io
     if has_same_content {
         return Ok(());
     }
-    let Some(texts) = texts(old, new)? else { return binary::write(out, old, new) };
+    let Some(texts) = texts(old, new)? else {
+        return if with_binary {
+            binary::write(out, old, new)
+        } else {
+            writeln!(out, "Binary files differ")
+        };
+    };
     if texts.iter().all(Vec::is_empty) {
         return Ok(());
     }

@@ -27,7 +27,7 @@ pub fn bucket_name(volume: &str, reference: &str) -> String {
 }
 
 /// The volume and the ref that a bucket shows.
-pub(super) fn split_name(bucket: &str) -> (&str, &str) {
+pub fn split_name(bucket: &str) -> (&str, &str) {
     bucket.split_once(SEPARATOR).unwrap_or((bucket, MAIN))
 }
 

@@ -28,7 +28,7 @@ mod transfer;
 mod write;
 mod xml;
 
-pub use caller::bucket_name;
+pub use caller::{bucket_name, split_name};
 pub use config::Config;
 pub use presign::{MAX_URL_LIFETIME, presign};
 pub use server::Server;

@@ -76,6 +76,17 @@ impl Ref {
         })
     }
 
+    /// Keeps this branch's tree for a day, as it is before `action` ("its end").
+    pub fn keep_for_undo(&self, action: &str) -> Result<RefInfo> {
+        self.volume().change_refs(Intent::Free, |plan| {
+            self.check_writable()?;
+            let mut branch = plan.info(self.id())?;
+            let undo = plan.keep_for_undo(&mut branch, format!("{} before {action}", self.name()));
+            plan.put(&branch, None);
+            Ok(undo)
+        })
+    }
+
     /// Has this branch deleted `ttl` from now, or never.
     pub fn set_ttl(&self, ttl: Option<Duration>) -> Result<RefInfo> {
         self.volume().change_refs(Intent::Free, |plan| {

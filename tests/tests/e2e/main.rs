@@ -21,6 +21,7 @@ mod merge;
 mod metrics;
 mod mounts;
 mod network;
+mod page;
 mod posix;
 mod promote;
 mod refs;

@@ -285,8 +285,7 @@ fn schemathesis_finds_no_failure_of_the_server() {
 
 #[test]
 fn the_script_in_the_guide_runs() {
-    let (ramet, guide) = (Ramet::start(), include_str!("../../../docs/access.md"));
-    let told = ramet.sh("", guide.split("```sh\n").nth(1).unwrap().split("```").next().unwrap());
+    let told = Ramet::start().sh("", &ramet_tests::example("docs/access.md", "sh"));
     assert!(
         ["A  input.json", "that is for a reviewer", "REFUSED promote"]
             .iter()

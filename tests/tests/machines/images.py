@@ -74,7 +74,10 @@ write("saved.tar", archive(*(entry(name, data) for name, data in files.items()))
 both = [saved[0] | {"RepoTags": ["a:1"]}, {"Config": "other.json", "Layers": [], "RepoTags": ["b:2"]}]
 files["manifest.json"] = json.dumps(both).encode()
 write("several.tar", archive(*(entry(name, data) for name, data in files.items())))
-named = [image | {"annotations": {"org.opencontainers.image.ref.name": name}} for name, image in [("a", manifest), ("b", blob({}))]]
+named = [
+    image | {"annotations": {"org.opencontainers.image.ref.name": name}}
+    for name, image in [("a", manifest), ("b", blob({}))]
+]
 write("several/index.json", json.dumps({"manifests": named}).encode())
 write("several/oci-layout", b"{}")
 write("root.tar.gz", gzip.compress(lower))

@@ -12,6 +12,7 @@ mod emulated_host;
 mod exec;
 mod failures;
 mod forks;
+mod harnesses;
 mod hostile;
 mod images;
 mod jobs;

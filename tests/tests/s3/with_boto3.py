@@ -59,6 +59,8 @@ assert s3.get_object(Bucket="app", Key="managed", PartNumber=3)["Body"].read() =
 
 s3.create_bucket(Bucket="app--first")
 s3.put_object(Bucket="app--first", Key="only-here", Body=b"1")
-s3.meta.events.register("before-sign.s3.CreateBucket", lambda request, **_: request.headers.add_header("x-ramet-from", "first"))
+s3.meta.events.register(
+    "before-sign.s3.CreateBucket", lambda request, **_: request.headers.add_header("x-ramet-from", "first")
+)
 s3.create_bucket(Bucket="app--second")
 assert get("only-here", "app--second") == b"1"

@@ -18,7 +18,7 @@ use crate::{Error, Result};
 
 const ENVIRONMENT: [&str; 2] =
     ["PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "LANG=C.UTF-8"];
-const INPUT_CHUNK_BYTES: usize = 64 << 10;
+pub(super) const INPUT_CHUNK_BYTES: usize = 64 << 10;
 
 /// The way to a running guest that needs no lock.
 pub(super) struct Door {
@@ -55,6 +55,9 @@ impl Door {
 
     /// Starts a command, with the machine's defaults for what it leaves open.
     pub fn send(&self, mut command: Command) -> Result<Stream> {
+        if command.detach {
+            self.require(ability::JOBS, "jobs")?;
+        }
         match command.user.is_empty() {
             true => command.user = self.config.user.clone().unwrap_or_default(),
             false => self.require(ability::JOBS, "users")?,
@@ -68,7 +71,8 @@ impl Door {
             .chain(outlet::environment(self.abilities));
         let defaults = defaults.chain(self.config.environment.iter().cloned());
         command.environment = defaults.chain(command.environment).collect();
-        if !command.directory.starts_with('/') {
+        let is_home = home.is_none() && command.directory.split('/').next() == Some("~");
+        if !command.directory.starts_with('/') && !is_home {
             command.directory = format!("{}/{}", self.config.workspace(), command.directory);
         }
         self.settle()?;
@@ -127,8 +131,8 @@ impl Execution {
     }
 
     /// Its end leaves the job running.
-    pub(super) fn attach(door: Door, job: u64, follow: bool) -> Result<Self> {
-        Self::open(door, |door| door.link.open(&Request::Attach { job, follow }))
+    pub(super) fn attach(door: Door, job: u64, follow: bool, from_now: bool) -> Result<Self> {
+        Self::open(door, |door| door.link.open(&Request::Attach { job, follow, from_now }))
     }
 
     fn open(door: Door, open: impl FnOnce(&Door) -> Result<Stream>) -> Result<Self> {
@@ -136,6 +140,16 @@ impl Execution {
         let (failures, stream) = (door.disk.failures(), open(&door)?);
         let pid = door.link.answer(&stream)?;
         Ok(Self { door, stream, pid, over: Mutex::new(false), failures, leases })
+    }
+
+    /// Its first process in the guest; 0 if it could not be run.
+    pub fn pid(&self) -> u64 {
+        self.pid
+    }
+
+    /// Whether the guest has no more to say of it.
+    pub fn is_closed(&self) -> bool {
+        self.stream.is_closed()
     }
 
     /// Feeds its standard input. Fails once the command has ended.

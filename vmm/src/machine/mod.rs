@@ -13,6 +13,7 @@ mod bucket;
 mod budget;
 mod config;
 mod disk;
+mod errand;
 mod exec;
 mod jobs;
 mod outlet;
@@ -41,6 +42,7 @@ use ramet_store::{RefId, RefInfo, Volume, VolumeId};
 use self::backing::Backing;
 use self::budget::Budget;
 pub use self::config::{Change, Config, Share, WORKSPACE};
+pub use self::errand::Errand;
 use self::exec::Door;
 pub use self::exec::{Execution, Output};
 pub use self::parts::NewMachine;
@@ -143,6 +145,15 @@ impl Machines {
         Ok(Some((config, state)))
     }
 
+    /// The branches whose machines run.
+    pub fn running(&self) -> Vec<Files> {
+        self.all()
+            .iter()
+            .filter(|slot| slot.pid.load(Ordering::Relaxed) != 0)
+            .map(|slot| slot.files.clone())
+            .collect()
+    }
+
     /// Removes a branch's machine with its root disk. It does not wait for the bucket.
     pub fn remove(&self, files: &Files) -> Result<()> {
         self.with_machine(files, |running| {
@@ -161,6 +172,17 @@ impl Machines {
                 ));
             }
             self.ensure_running(files, running, cold).map(|(start, _)| start)
+        })
+    }
+
+    /// Boots a machine that is stopped and suspends it, so that its forks need no boot.
+    pub fn warm(&self, files: &Files) -> Result<()> {
+        self.with_machine(files, |running| {
+            if running.is_some() || Parts::of(files)?.is_saved()? {
+                return Ok(());
+            }
+            self.ensure_running(files, running, false)?;
+            Running::suspend(running)
         })
     }
 
@@ -205,9 +227,7 @@ impl Machines {
 
     /// Has a running guest write out its caches, if it will: one that hangs still has disks worth having.
     fn sync_guest(&self, files: &Files) {
-        let door =
-            |slot: Arc<Slot>| self.with(&slot, |running| running.as_ref().map(Running::door));
-        self.find(files).and_then(door).map(|door| door.sync());
+        self.enter_if_running(files).map(|door| door.sync());
     }
 
     /// Saves the machine's memory in its branch, and ends its hypervisor. If that fails, it runs on.
@@ -235,6 +255,15 @@ impl Machines {
                 woken.and_then(|()| running.take().map_or(Ok(()), Running::shut_down)).err();
             parts::clear_memory(files, 0)?;
             Ok(unclean)
+        })
+    }
+
+    /// Ends the machine once its disks are synced, and drops its memory. No process is told, so none seems to have finished.
+    pub fn halt(&self, files: &Files) -> Result<()> {
+        self.sync_guest(files);
+        self.with_machine(files, |running| {
+            *running = None;
+            parts::clear_memory(files, 0)
         })
     }
 

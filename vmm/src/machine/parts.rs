@@ -20,6 +20,7 @@ use serde::{Deserialize, Serialize};
 use super::{Change, Config, address, require_branch};
 use crate::hypervisor::{Hardware, Identity};
 use crate::wire::Account;
+use crate::wire::JobInfo;
 use crate::{Error, Result};
 
 const CONFIG: &[u8] = b"config";
@@ -40,6 +41,8 @@ pub struct Saved {
     pub protocol: u8,
     pub devices: Vec<u8>,
     pub views: Views,
+    /// Its last jobs, each encoded, so that they can be listed without waking it.
+    pub jobs: Vec<Vec<u8>>,
 }
 
 /// What the guest's kernel knows of each mount, by its directory.
@@ -57,13 +60,19 @@ struct Origin {
     #[serde(flatten)]
     identity: Identity,
     hardware: Option<Hardware>,
+    #[serde(default)]
+    jobs: Vec<Vec<u8>>,
 }
 
 impl Saved {
     fn encode(&self) -> Vec<u8> {
         let mut out = Vec::new();
         out.u8(self.protocol);
-        let origin = Origin { identity: self.identity.clone(), hardware: self.hardware };
+        let origin = Origin {
+            identity: self.identity.clone(),
+            hardware: self.hardware,
+            jobs: self.jobs.clone(),
+        };
         out.bytes(&serde_json::to_vec(&origin).unwrap_or_default());
         out.bytes(&self.devices);
         for (directory, view) in &self.views {
@@ -75,7 +84,7 @@ impl Saved {
     fn decode(bytes: &[u8]) -> ramet_store::Result<Self> {
         let mut from = Reader::new(bytes, "a machine's saved state");
         let protocol = from.u8()?;
-        let Origin { identity, hardware } =
+        let Origin { identity, hardware, jobs } =
             serde_json::from_slice(from.bytes()?).map_err(|_| from.malformed())?;
         let mut saved = Self {
             identity,
@@ -83,6 +92,7 @@ impl Saved {
             protocol,
             devices: from.bytes()?.to_vec(),
             views: BTreeMap::new(),
+            jobs,
         };
         while !from.is_empty() {
             let (directory, nodes) = (from.string()?, from.bytes()?.to_vec());
@@ -133,6 +143,11 @@ impl<'a> Parts<'a> {
 
     pub fn saved(&self) -> Result<Option<Saved>> {
         self.is_saved()?.then(|| Ok(Saved::decode(&self.read(STATE)?)?)).transpose()
+    }
+
+    pub fn saved_jobs(&self) -> Result<Vec<JobInfo>> {
+        let jobs = self.saved()?.map(|saved| saved.jobs).unwrap_or_default();
+        Ok(jobs.iter().flat_map(|line| JobInfo::decode(line)).collect())
     }
 
     fn has(&self, name: &[u8]) -> Result<bool> {

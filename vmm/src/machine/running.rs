@@ -19,8 +19,10 @@ use super::{Config, Machines, address, shares};
 use crate::guest::Guest;
 use crate::hypervisor::{Directory, Driver, Hardware, Hypervisor, Identity, Origin};
 use crate::link::Link;
-use crate::wire::{self, Request};
+use crate::wire::{self, JobInfo, Request};
 use crate::{Error, Result, boot};
+
+const SAVED_JOBS: usize = 8;
 
 /// How a machine came to run.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -236,7 +238,7 @@ impl Running {
     pub fn capture<T>(slot: &mut Option<Self>, act: impl FnOnce() -> T) -> Result<T> {
         let Some(running) = slot else { return Ok(act()) };
         let views = running.freeze()?;
-        let result = running.save(views).map(|()| act());
+        let result = running.save(views, Vec::new()).map(|()| act());
         Self::carry_on(slot);
         result
     }
@@ -255,7 +257,10 @@ impl Running {
     ) -> Result<Option<T>> {
         let Some(running) = slot else { return Ok(None) };
         let views = running.freeze()?;
-        let saved = running.save(views).and_then(|()| Ok(running.files.local().sync()?));
+        let jobs = running.door().jobs().unwrap_or_default();
+        let last =
+            jobs[jobs.len().saturating_sub(SAVED_JOBS)..].iter().map(JobInfo::encode).collect();
+        let saved = running.save(views, last).and_then(|()| Ok(running.files.local().sync()?));
         let objection = saved.and_then(|()| objection());
         if let Ok(None) = objection {
             running.disk.0.end();
@@ -295,7 +300,7 @@ impl Running {
     }
 
     /// Pauses the guest, and leaves the branch suspended.
-    fn save(&mut self, views: Views) -> Result<()> {
+    fn save(&mut self, views: Views, jobs: Vec<Vec<u8>>) -> Result<()> {
         let (files, memory) = (&self.files, self.memory);
         let mut refusal = None;
         let devices = self.guest.save(&mut |offset, pages| {
@@ -311,6 +316,7 @@ impl Running {
                 protocol: wire::VERSION,
                 devices,
                 views,
+                jobs,
             },
         )?;
         self.disk.0.hold();

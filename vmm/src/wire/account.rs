@@ -47,6 +47,18 @@ impl Account {
         let groups = groups().filter(|row| has_user(row.2)).map(|row| row.1).collect();
         Ok(Self { uid, gid, groups, name: name.map(String::from), home: home.into() })
     }
+
+    /// The name that the text of `/etc/passwd` or `/etc/group` has for an id, or else the number.
+    pub fn name_in(text: &str, id: u32) -> String {
+        let id = id.to_string();
+        rows(text).find(|row| row.get(2) == Some(&&*id)).map(|row| row[0].into()).unwrap_or(id)
+    }
+
+    /// A path, in which a leading `~` stands for the home folder.
+    pub fn expand(&self, path: &str) -> String {
+        let rest = path.strip_prefix('~').filter(|rest| rest.is_empty() || rest.starts_with('/'));
+        rest.map_or_else(|| path.into(), |rest| format!("{}{rest}", self.home))
+    }
 }
 
 fn rows(text: &str) -> impl Iterator<Item = Vec<&str>> {

@@ -12,6 +12,8 @@ pub const JOBS_MAX: usize = 1024;
 pub struct JobInfo {
     /// From 1, since the guest booted.
     pub id: u64,
+    /// Of its first process.
+    pub pid: u64,
     /// The program and its arguments, perhaps cut short.
     pub arguments: Vec<String>,
     /// As it was asked for; empty for root.
@@ -30,7 +32,7 @@ impl JobInfo {
     /// The payload of its message.
     pub fn encode(&self) -> Vec<u8> {
         let (mut out, (ended, status)) = (Encoder::default(), self.ended.unwrap_or((0, 0)));
-        out.number(self.id).list(&self.arguments).bytes(self.user.as_bytes());
+        out.number(self.id).number(self.pid).list(&self.arguments).bytes(self.user.as_bytes());
         out.number(self.detached.into()).number(self.terminal.into()).number(self.started);
         out.number(self.ended.is_some().into()).number(ended).number(status.into());
         out.0
@@ -41,6 +43,7 @@ impl JobInfo {
         let mut from = Fields(payload);
         Ok(Self {
             id: from.number()?,
+            pid: from.number()?,
             arguments: from.list()?,
             user: from.text()?,
             detached: from.number()? != 0,

@@ -90,10 +90,25 @@ pub struct Command {
     pub terminal: Option<WindowSize>,
     /// `USER[:GROUP]`; empty for root.
     pub user: String,
-    /// Runs it with no client. The answer is then the job's id.
+    /// It needs no client, and keeps more of its output.
     pub detach: bool,
+    /// The input of a detached one stays open. Else it is empty.
+    pub is_fed: bool,
+    /// Nobody stays for its output. The answer is then the job's id.
+    pub unheard: bool,
     /// Kills a detached one after this long, unless it is 0.
     pub timeout_ms: u64,
+}
+
+/// What a job is given by one who did not start it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum JobInput {
+    /// For its standard input.
+    Bytes(Vec<u8>),
+    /// Its terminal's new size.
+    Resize(WindowSize),
+    /// The end of its standard input.
+    End,
 }
 
 /// Why a stream is opened. Its first answer is [`Tag::Done`] or [`Tag::Failed`].
@@ -159,7 +174,11 @@ pub enum Request {
         job: u64,
         /// Goes on until the job ends. Else [`Tag::End`] follows the output so far.
         follow: bool,
+        /// Leaves out the output so far.
+        from_now: bool,
     },
+    /// Gives the job with this id some input, and answers once it has taken that.
+    Input(u64, JobInput),
     /// Signals all processes of a job.
     Signal {
         /// Its id.
@@ -193,6 +212,8 @@ impl Request {
                 out.bytes(&command.terminal.map(WindowSize::encode).unwrap_or_default());
                 out.bytes(command.user.as_bytes())
                     .number(command.detach.into())
+                    .number(command.is_fed.into())
+                    .number(command.unheard.into())
                     .number(command.timeout_ms);
                 4
             }
@@ -219,8 +240,16 @@ impl Request {
                 11
             }
             Self::Jobs => 12,
-            Self::Attach { job, follow } => {
-                out.number(*job).number((*follow).into());
+            Self::Input(job, input) => {
+                match input {
+                    JobInput::Bytes(bytes) => out.number(*job).number(0).bytes(bytes),
+                    JobInput::Resize(size) => out.number(*job).number(1).bytes(&size.encode()),
+                    JobInput::End => out.number(*job).number(2).bytes(&[]),
+                };
+                16
+            }
+            Self::Attach { job, follow, from_now } => {
+                out.number(*job).number((*follow).into()).number((*from_now).into());
                 13
             }
             Self::Signal { job, signal } => {
@@ -254,6 +283,8 @@ impl Request {
                 terminal: WindowSize::decode(from.bytes()?),
                 user: from.text()?,
                 detach: from.number()? != 0,
+                is_fed: from.number()? != 0,
+                unheard: from.number()? != 0,
                 timeout_ms: from.number()?,
             }),
             5 => Self::Kill { pid: from.number()? },
@@ -264,9 +295,20 @@ impl Request {
             10 => Self::Reach { host: from.text()?, port: from.port()? },
             11 => Self::Dial { port: from.port()? },
             12 => Self::Jobs,
-            13 => Self::Attach { job: from.number()?, follow: from.number()? != 0 },
+            13 => Self::Attach {
+                job: from.number()?,
+                follow: from.number()? != 0,
+                from_now: from.number()? != 0,
+            },
             14 => Self::Signal { job: from.number()?, signal: from.number()? },
             15 => Self::Grow { bytes: from.number()? },
+            16 => Self::Input(
+                from.number()?,
+                match (from.number()?, from.bytes()?) {
+                    (0, bytes) => JobInput::Bytes(bytes.into()),
+                    (_, size) => WindowSize::decode(size).map_or(JobInput::End, JobInput::Resize),
+                },
+            ),
             _ => return Err(malformed("a request of no known kind")),
         })
     }

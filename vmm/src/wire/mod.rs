@@ -4,6 +4,7 @@
 //! speaking the version that it booted with, which makes the protocol part of the format.
 
 mod account;
+mod errand;
 mod fields;
 mod frame;
 pub mod fuse;
@@ -13,9 +14,10 @@ mod mux;
 mod splice;
 
 pub use account::Account;
+pub use errand::{ERRAND_PROGRAM, Entry, Finding, Usage};
 pub use frame::{PAYLOAD_BYTES_MAX, malformed};
 pub use job::{JOBS_MAX, JobInfo};
-pub use message::{Command, Message, Request, Tag, WindowSize};
+pub use message::{Command, JobInput, Message, Request, Tag, WindowSize};
 pub use mux::{Control, Event, Mux, Side, Stream};
 
 /// Rises with each change that an older agent, or the FUSE state in its kernel, would not survive.
@@ -24,7 +26,7 @@ pub const VERSION: u8 = 1;
 /// What an agent can do beyond the first one, as bits. A saved guest keeps the agent that it booted with,
 /// which dies on a request that it does not know.
 pub mod ability {
-    /// Jobs, and a choice of user.
+    /// Jobs, errands, and a choice of user.
     pub const JOBS: u64 = 1;
     /// Connections to its ports.
     pub const PORTS: u64 = 2;

@@ -86,7 +86,7 @@ pub fn first_line<T: DeserializeOwned>(body: &mut impl BufRead) -> Result<T> {
 }
 
 /// A response's body, which blocking code writes. If that fails, the client sees a stream that breaks off.
-fn blocking_body(produce: Download) -> Body {
+pub fn blocking_body(produce: Download) -> Body {
     const PIPE_BYTES: usize = 256 << 10;
     let (writer, reader) = tokio::io::duplex(PIPE_BYTES);
     let mut writer = BufWriter::with_capacity(PIPE_BYTES, SyncIoBridge::new(writer));

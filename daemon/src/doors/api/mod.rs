@@ -3,9 +3,10 @@
 //! A route declares in `security` the right that the service asks of a key, or that it is for the `owner` alone.
 
 mod audit;
-mod call;
+pub(super) mod call;
 mod changes;
 mod disks;
+mod doors;
 mod egress;
 mod exec;
 mod files;
@@ -66,6 +67,7 @@ fn routes() -> Routes {
         status::routes(),
         mounts::routes(),
         keys::routes(),
+        doors::routes(),
         audit::routes(),
         // What guests may do outside, and have done.
         egress::routes(),

@@ -1,21 +1,12 @@
 //! Forks of a running guest, beside the same hypervisor on plain files in memory.
 
-use std::fs::{self, File};
-use std::os::unix::fs::FileExt;
+use std::fs;
 use std::time::Duration;
 
-use ramet_tests::Ramet;
-use ramet_vmm::boot::{self, Kernel};
-use ramet_vmm::guest::Guest;
-use ramet_vmm::hypervisor::{Directory, Hardware, Hypervisor, Hypervisors, Origin};
-use ramet_vmm::wire::{Command, Request, Tag};
-use tempfile::TempDir;
-
-use crate::measure::{medians, start, time, time_command};
+use crate::bare::{Bare, MEMORY_BYTES};
+use crate::measure::{medians, start, time_command};
 use crate::report::{Figure, Report, Target};
 
-const HARDWARE: Hardware = Hardware { memory_mib: 512, cpus: 1 };
-const MEMORY_BYTES: u64 = (HARDWARE.memory_mib as u64) << 20;
 const DEPTH: usize = 50;
 const ROUNDS: usize = 11;
 
@@ -23,7 +14,7 @@ pub fn run(report: &mut Report) {
     let ramet = start();
     println!("  under {}", ramet.json("status")["machines"]["name"]);
     ramet.sh(".", "ramet create app; ramet vm create app --disk-size 256M");
-    let bare = Bare::new(&ramet);
+    let bare = Bare::new(&ramet, &["/bin/true"]);
     ramet.ok("vm exec app -- true");
     ramet.ok("checkpoint app booted");
 
@@ -50,7 +41,7 @@ pub fn run(report: &mut Report) {
     ramet.sh(".", &format!("ramet vm start app/depth-1; ramet vm start app/depth-{DEPTH}"));
     let sources = ["idle".into(), "main".into(), "depth-1".into(), format!("depth-{DEPTH}")];
     let [checkpoint, booted, shallow, deep, alone] = medians(ROUNDS, |contestant, round| {
-        let Some(source) = sources.get(contestant) else { return bare.restore(round + 1) };
+        let Some(source) = sources.get(contestant) else { return bare.restore(round + 1, 1) };
         let took = time_command(&ramet, format!("branch app/{source} child"))
             + time_command(&ramet, "vm exec app/child -- true");
         ramet.ok("delete app/child");
@@ -97,63 +88,4 @@ fn private_bytes(pid: u64) -> u64 {
         kib.trim_end_matches("kB").trim().parse::<u64>().unwrap() << 10
     };
     maps.split("/memory\n").skip(1).map(anonymous).reduce(|a, b| a + b).unwrap()
-}
-
-/// The same root disk, kernel and agent, saved in tmpfs, with no store, no FUSE and no command to start.
-struct Bare {
-    hypervisor: Box<dyn Hypervisor>,
-    state: Vec<u8>,
-    folder: TempDir,
-}
-
-impl Bare {
-    fn new(ramet: &Ramet) -> Self {
-        let folder = TempDir::new_in("/dev/shm").unwrap();
-        let path = |name| folder.path().join(name);
-        ramet.ok(format!("vm export app {}", path("disk").display()));
-        let memory = File::create(path("memory")).unwrap();
-        memory.set_len(MEMORY_BYTES).unwrap();
-        fs::hard_link(path("memory"), path("next-memory")).unwrap();
-        let mut bare = Self {
-            hypervisor: Hypervisors::new(folder.path()).choose(None, false).unwrap(),
-            state: Vec::new(),
-            folder,
-        };
-
-        let kernel = Kernel::read(&Kernel::installed().unwrap()).unwrap();
-        let mut guest = bare.answer(
-            0,
-            Origin::Boot { kernel: &kernel.image, initrd: &boot::initrd(&kernel.modules).unwrap() },
-        );
-        guest.link().ask(&Request::Freeze).unwrap();
-        bare.state = guest.save(&mut |offset, pages| memory.write_all_at(pages, offset)).unwrap();
-        bare
-    }
-
-    fn restore(&self, number: usize) -> Duration {
-        let mut guest = None;
-        time(|| guest = Some(self.answer(number, Origin::Restore(&self.state))))
-    }
-
-    /// Starts a guest, and runs `true` in it.
-    fn answer(&self, number: usize, origin: Origin) -> Guest {
-        let directory = Directory::create(
-            self.folder.path().join(number.to_string()),
-            self.folder.path().into(),
-        )
-        .unwrap();
-        let mut guest =
-            Guest::launch(&*self.hypervisor, directory, HARDWARE, origin, Box::new(|_, _| {}))
-                .unwrap();
-        guest.start().and_then(|()| guest.link().wake("bare", "")).unwrap();
-        let command = Command {
-            arguments: vec!["/bin/true".into()],
-            directory: "/".into(),
-            ..Command::default()
-        };
-        let stream = guest.link().open(&Request::Exec(command)).unwrap();
-        let exit = std::iter::from_fn(|| stream.receive()).find(|message| message.tag == Tag::Exit);
-        assert_eq!(exit.unwrap().number().unwrap(), 0);
-        guest
-    }
 }

@@ -4,6 +4,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod api;
+mod bare;
 mod depth;
 mod egress;
 mod fork;
@@ -21,6 +22,7 @@ mod refs;
 mod remote;
 mod report;
 mod s3;
+mod sandboxes;
 mod scale;
 mod stalls;
 
@@ -50,6 +52,7 @@ const FAMILIES: &[Family] = &[
     ("s3-memory", "the gateway's memory under a huge PUT and a crowd", s3::memory),
     ("nbd", "random 4 KiB requests over NBD", nbd::run),
     ("machines", "forks of a running 512 MiB guest", machines::run),
+    ("sandboxes", "sandboxes made by E2B's SDK", sandboxes::run),
     ("guest-files", "tar and git status inside a Debian guest", guest_files::run),
     ("egress", "a download through a guest's proxy", egress::run),
     ("attach", "requests to attach to a remote, and to publish", remote::attach),
