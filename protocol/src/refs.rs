@@ -162,6 +162,12 @@ impl From<&RefPath> for Address {
 }
 
 impl RefView {
+    /// Whether it is a branch of this host's.
+    pub fn is_writable(&self) -> bool {
+        self.kind == Kind::Branch
+            && !self.published.as_ref().is_some_and(|published| published.followed)
+    }
+
     /// `VOLUME/NAME`.
     pub fn address(&self) -> String {
         format!("{}/{}", self.volume, self.name)

@@ -35,6 +35,9 @@ class Ref:
         return f"<{type(self).__name__} {self}>"
 
     def _post(self, route: str, *, repeatable: bool = False, **fields: object) -> Any:
+        for other in fields.values():
+            if isinstance(other, Ref) and other.volume != self.volume:
+                raise errors.BadRequest("bad_request", f"{other} is not in {self.volume}", "name a ref of that volume")
         given = {name: value.name if isinstance(value, Ref) else value for name, value in fields.items()}
         return self._transport.call("POST", f"{self._url}/{route}", given, repeatable=repeatable)
 

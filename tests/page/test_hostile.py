@@ -32,6 +32,20 @@ def test_names_contents_and_messages_stay_text(sh, visit, look):
     expect(page.get_by_role("searchbox")).to_have_value('">' + MARKUP)
 
 
+def test_no_change_hides_behind_a_nul_a_move_an_image_or_its_files(sh, visit):
+    sh(r"""ramet create sly; cd sly/main; git init -q --template=; echo 'moved payload' >clean.sh
+        printf '\0\0\0' >a.png
+        ramet branch sly dev; echo 1 >../dev/of-dev; ramet branch sly/dev try; cd ../try; mkdir .git/hooks drop
+        printf 'nul payload\n\0\0\0\377' >.git/hooks/pre-push; mv clean.sh .git/hooks/pre-commit
+        head -c 3M /dev/zero >a.png; touch drop/f; chmod 2777 drop""")
+    page = visit(sh("ramet ui sly"))
+    page.get_by_role("link", name="Attempts").click()
+    page.get_by_role("link", name="Review").click()
+    for text in ["nul payload", "moved payload", "3 B → 3.00 MiB", "Mode: 2777", "Promote into dev"]:
+        expect(page.locator("main")).to_contain_text(text)
+    assert "of-dev" not in page.content()
+
+
 def test_an_uploaded_page_or_drawing_is_only_saved(sh, visit):
     page = visit(sh("ramet ui odd"))
     for name, content in [("page.html", b"<script>alert(5)</script>"), ("drawing.svg", SVG)]:

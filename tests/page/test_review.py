@@ -191,7 +191,12 @@ def test_a_read_only_key_is_offered_no_change_and_an_ended_one_nothing(sh, visit
     says(page, "Your key cannot promote")
     for view in ["", "/files", "/effects", "/manage"]:
         go(page, "v/app/r/try-3" + view)
-        assert set(page.get_by_role("button").all_inner_texts()) <= {"Sign out", "Make a link", "End my links"}
+        assert set(page.get_by_role("button").all_inner_texts()) <= {
+            "Sign out",
+            "Retarget",
+            "Make a link",
+            "End my links",
+        }
     forged = "form => { form.action = form.action.replace('share', 'checkpoint'); form.submit() }"
     page.locator("#unshare").evaluate(forged)
     says(page, "needs the right write")

@@ -2,6 +2,7 @@
 
 pub mod api;
 mod e2b;
+mod form;
 mod mcp;
 mod metrics;
 mod network;

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::{Mutex, RwLock};
 use ramet_protocol::Result;
@@ -11,13 +12,34 @@ use ramet_store::saved;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-/// Whoever changes a record holds this for writing.
-pub type Turn = Arc<RwLock<()>>;
+/// How long a change waits for the uses that are under way. A guest can make one last for ever.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+/// The locks of one record.
+#[derive(Default)]
+pub struct Turn {
+    changing: Mutex<()>,
+    using: RwLock<()>,
+}
+
+impl Turn {
+    /// For a change. No use begins meanwhile.
+    pub fn alone(&self) -> impl Sized {
+        (self.changing.lock(), self.using.try_write_for(PATIENCE))
+    }
+
+    pub fn shared(&self) -> impl Sized {
+        let _no_change = self.changing.lock();
+        self.using.read()
+    }
+}
+
+type Entry<T> = (Arc<T>, Arc<Turn>);
 
 /// Their ids are Ramet's own, and are safe as names of files.
 pub struct Records<T> {
     directory: PathBuf,
-    table: Mutex<BTreeMap<String, (Arc<T>, Turn)>>,
+    table: Mutex<BTreeMap<String, Entry<T>>>,
 }
 
 impl<T: DeserializeOwned + Serialize> Records<T> {
@@ -29,7 +51,7 @@ impl<T: DeserializeOwned + Serialize> Records<T> {
             let id = path.file_name()?.to_str()?.strip_suffix(".json")?.to_owned();
             let record =
                 saved::read(&path).inspect_err(|error| tracing::warn!("{error}")).ok()??;
-            Some((id, (Arc::new(record), Turn::default())))
+            Some((id, (Arc::new(record), Arc::default())))
         };
         Self { table: Mutex::new(paths.filter_map(read).collect()), directory }
     }
@@ -38,7 +60,7 @@ impl<T: DeserializeOwned + Serialize> Records<T> {
         self.table.lock().get(id).map(|(record, _)| record.clone())
     }
 
-    pub fn turn(&self, id: &str) -> Turn {
+    pub fn turn(&self, id: &str) -> Arc<Turn> {
         self.table.lock().get(id).map(|(_, turn)| turn.clone()).unwrap_or_default()
     }
 

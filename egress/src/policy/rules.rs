@@ -231,21 +231,30 @@ impl Rules {
         }
     }
 
-    /// Replaces the fence that was put on this very branch. A rule that allows the branch a host later opens it for that.
-    pub fn fence(&self, branch: &Ref, fence: Fence) -> Result<()> {
+    /// Replaces the fence that was put on this very branch, and drops its own rules that allow `dropped`. A rule that allows
+    /// the branch a host later opens the fence for that.
+    pub fn fence(&self, branch: &Ref, fence: Fence, dropped: &[Pattern]) -> Result<()> {
         let id = branch.id().0;
         self.update(branch.volume(), |rules| {
-            _ = rules.fences.entry(id).or_default().insert(id, fence)
+            rules.fences.entry(id).or_default().insert(id, fence);
+            rules
+                .branches
+                .entry(id)
+                .or_default()
+                .0
+                .retain(|host, verdict| *verdict == Verdict::Deny || !dropped.contains(host));
         })
     }
 
-    /// Whether some rule allows a branch every host of `pattern`, but for exceptions.
-    pub fn cover(&self, branch: &Ref, pattern: &Pattern) -> bool {
+    /// Whether some rule allows a branch every host of `pattern`, but for exceptions, once its own for `dropped` are gone.
+    pub fn cover(&self, branch: &Ref, pattern: &Pattern, dropped: &[Pattern]) -> bool {
+        let stays =
+            |rule: &Rule| rule.scope == branch.volume().name() || !dropped.contains(&rule.host);
         let covers = |rule: &Rule| {
             rule.host.covers_host(&pattern.host)
                 && pattern.port.is_none_or(|port| rule.host.admits_port(port))
         };
-        let rules = self.list(Scope::Branch(branch)).into_iter().filter(covers);
+        let rules = self.list(Scope::Branch(branch)).into_iter().filter(covers).filter(stays);
         // As in `Policy`: a branch's own come first, and then the narrowest.
         let deciding = rules.max_by_key(|rule| (rule.scope.len(), rule.host.precision()));
         deciding.is_some_and(|rule| rule.verdict != Verdict::Deny)

@@ -27,7 +27,7 @@ pub use self::select::Selection;
 pub use self::walk::Node;
 use crate::git::Part;
 pub use crate::git::objects::Commit;
-use crate::{Ino, Result, Tree};
+use crate::{Ino, Result, Tree, VIEWER};
 
 /// What one side has at a path, which [`Diff::path`] gives.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -168,11 +168,22 @@ impl Effect {
         let is_implied = match (old, new) {
             (None, None) => return Ok(None),
             (Some(node), None) => has_entries(TARGET, node)?,
-            (None, Some(_)) => self.children(place).any(|child| self.result(child).is_some()),
+            (None, Some(_)) => {
+                self.children(place).any(|child| self.result(child).is_some())
+                    && self.is_plain(place)?
+            }
             _ => false,
         };
         let [old, new] = [old, new].map(|node| Some(Located { node: node?, place }));
         Ok(Some(Change { old, new, is_modified: true, is_implied }))
+    }
+
+    /// Whether a new folder gives nobody more than any would: no special bit, no write for all, no other owner, no attribute.
+    fn is_plain(&self, place: usize) -> Result<bool> {
+        let Some(item) = self.result_item(place)? else { return Ok(true) };
+        Ok(item.inode.mode & 0o7002 == 0
+            && [item.inode.uid, item.inode.gid] == [VIEWER; 2]
+            && item.xattrs()?.is_empty())
     }
 
     /// Makes one change of each removal and addition that have the same inode.

@@ -109,8 +109,10 @@ async fn done(
     Ok(call.0.blocking(work).await.map(|()| StatusCode::NO_CONTENT)?)
 }
 
-async fn create(call: Call, request: Body<NewSandbox>) -> Answer {
-    let (template, lasts, terms) = request?.0.parts()?;
+async fn create(call: Call, uri: Uri, request: Body<NewSandbox>) -> Answer {
+    let (template, lasts, mut terms) = request?.0.parts()?;
+    // SDKs of the first generation ask for public ports when their user has not.
+    terms.is_public.take_if(|is_public| *is_public && !uri.path().starts_with("/v2"));
     answer(call, StatusCode::CREATED, move |service| {
         Ok(render(&service.create_sandbox(&template, lasts, terms)?, true))
     })

@@ -4,7 +4,7 @@ use std::io::{self, Read, Seek, Write};
 use std::sync::Arc;
 use std::time::UNIX_EPOCH;
 
-use axum::extract::{DefaultBodyLimit, FromRequest, Multipart, Query, Request};
+use axum::extract::{DefaultBodyLimit, Query, Request};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Json, Router};
@@ -23,6 +23,7 @@ use tokio::io::AsyncWriteExt;
 use super::folders::{METADATA, metadata};
 use super::{Failed, Inside, text};
 use crate::doors::api::call::{blocking_body, blocking_reader};
+use crate::doors::form::{Form, Part};
 use crate::service::Service;
 use crate::service::guest_files::GuestPath;
 use crate::state::Daemon;
@@ -137,17 +138,13 @@ async fn receive(inside: &Inside, wanted: &Wanted, request: Request) -> Result<V
         });
         return Ok(vec![write(wanted.path.clone(), spooled.await?).await?]);
     }
-    let (mut parts, mut written) =
-        (Multipart::from_request(request, &()).await.map_err(Error::misuse)?, Vec::new());
-    while let Some(mut part) = parts.next_field().await.map_err(Error::misuse)? {
+    let (mut form, mut written) = (Form::of(request).await?, Vec::new());
+    while let Some(Part { name, file_name, mut content }) = form.next().await? {
         // A signature covers the path in the query, so that one wins.
-        let path = Some(&*wanted.path)
-            .filter(|path| !path.is_empty())
-            .or(part.file_name())
-            .map(String::from);
-        let Some(path) = path.filter(|_| part.name() == Some("file")) else { continue };
+        let path = Some(wanted.path.clone()).filter(|path| !path.is_empty()).or(file_name);
+        let Some(path) = path.filter(|_| name == "file") else { continue };
         let (mut spool, mut bytes) = (tokio::fs::File::from_std(inside.service.spool()?), 0);
-        while let Some(chunk) = part.try_next().await.map_err(Error::misuse)? {
+        while let Some(chunk) = content.try_next().await.map_err(Error::misuse)? {
             bytes += chunk.len() as u64;
             check_size(bytes)?;
             spool.write_all(&chunk).await?;

@@ -212,13 +212,8 @@ async fn list(inside: Inside) -> Response {
 }
 
 async fn send(inside: &Inside, pid: u64, input: JobInput) -> Result<Value> {
-    // A job may be slow to read, and must not keep its sandbox from being paused or killed meanwhile.
-    let (at, job) =
-        inside.run(move |service, at, _| Ok((at.clone(), find(service, at, pid)?.id))).await?;
     inside
-        .service
-        .clone()
-        .blocking(move |service| service.give_input(&at, job, &input))
+        .run(move |service, at, _| service.give_input(at, find(service, at, pid)?.id, &input))
         .await
         .map(|()| json!({}))
 }

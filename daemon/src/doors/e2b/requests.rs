@@ -11,6 +11,7 @@ use serde_json::Value;
 use crate::service::sandboxes::{OnTimeout, Terms};
 
 const USUAL_SECONDS: u64 = 300;
+/// A guest knows only the first kind of address.
 const EVERYWHERE: [&str; 2] = ["0.0.0.0/0", "::/0"];
 
 /// Fields that would be wrong to pass over, and what to do instead.
@@ -144,5 +145,8 @@ fn hosts(list: Option<Vec<String>>) -> Result<(bool, Vec<Pattern>)> {
         }
         Ok(host.parse()?)
     };
-    Ok((!all.is_empty(), named.iter().map(parse).collect::<Result<_>>()?))
+    Ok((
+        all.iter().any(|text| text == EVERYWHERE[0]),
+        named.iter().map(parse).collect::<Result<_>>()?,
+    ))
 }

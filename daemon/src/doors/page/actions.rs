@@ -41,10 +41,7 @@ pub struct Fields {
 }
 
 fn is_writable(service: &Service, at: &RefPath) -> Result<bool> {
-    let view = service.get_ref(at)?;
-    Ok(view.kind == Kind::Branch
-        && !view.published.is_some_and(|published| published.followed)
-        && service.allows(&at.volume, Some(&at.reference), Write))
+    Ok(service.get_ref(at)?.is_writable() && service.allows(&at.volume, Some(&at.reference), Write))
 }
 
 pub async fn manage(visit: Visit, Path(at): Path<RefPath>) -> Response {
@@ -81,7 +78,7 @@ pub async fn manage(visit: Visit, Path(at): Path<RefPath>) -> Response {
                 }
             }
             form.card.padded method="post" action=(url("/share")) {
-                h2 { "Share the review" } p.soft { "Whoever has the link can read what this ref has changed, and nothing else." }
+                h2 { "Share the review" } p.soft { "Whoever has the link can read each file that a promote of this ref would change, ignored ones too, as it is here and in main." }
                 .fields {
                     label.wide { "The link lasts" select name="hours" { option value="1" { "an hour" } option value="24" selected { "a day" } option value="168" { "a week" } } }
                     button { "Make a link" }

@@ -6,9 +6,11 @@ use axum::extract::{Path, Query};
 use axum::response::{Redirect, Response};
 use maud::{Markup, html};
 use ramet_protocol::changes::DiffRequest;
+use ramet_protocol::keys::Right::Read;
 use ramet_protocol::ledger::LedgerQuery;
 use ramet_protocol::refs::{Kind, RefPath, RefView, RefsQuery};
 use ramet_protocol::{Result, units};
+use ramet_store::MAIN;
 use serde::Deserialize;
 
 use super::change::{CONTENT_BYTES_MAX, status, texts};
@@ -51,7 +53,7 @@ fn amount(review: &Review, index: usize, budget: &mut Budget) -> Result<Markup> 
     );
     Ok(html! {
         (status(change)) " "
-        @match texts(&sides).map(|[old, new]| Comparison::new(old, new, true, budget)) {
+        @match texts(change, &sides).map(|[old, new]| Comparison::new(old, new, true, budget)) {
             Some(lines) => (counts(lines.added, lines.removed)),
             None => span.soft { (units::size(sides.iter().flatten().last().map_or(0, |side| side.size))) },
         }
@@ -101,7 +103,16 @@ fn table(service: &Service, volume: &str, attempts: &[&RefView]) -> Result<Marku
             files.entry(&change.path.0).or_default()[column] = Some(index);
         }
     }
-    let url = |column: usize| Url::named(volume, &attempts[column].name, "");
+    // An attempt is for the branch that it came from.
+    let into = attempts[0]
+        .origin
+        .as_ref()
+        .filter(|origin| *origin != MAIN && service.allows(volume, Some(origin), Read));
+    let into = into.filter(|origin| {
+        service.get_ref(&RefPath::new(volume, origin)).is_ok_and(|view| view.is_writable())
+    });
+    let url =
+        |column: usize| Url::named(volume, &attempts[column].name, "").with_some("into", into);
     Ok(
         html! { .card.scroll tabindex="0" role="region" aria-label="Attempts side by side" { table.attempts {
             thead { tr {

@@ -5,10 +5,11 @@ use maud::{Markup, html};
 use ramet_fs::diff::Content;
 use ramet_fs::{Kind, VIEWER};
 use ramet_protocol::files::FileKind;
+use ramet_protocol::refs::RefPath;
 use ramet_protocol::review::{ChangeView, Status};
 use ramet_protocol::{Result, units};
 
-use super::lines::{Budget, Comparison, counts, is_text};
+use super::lines::{Budget, Comparison, counts, has_few_lines, is_binary};
 use super::text::{count, name};
 use super::url::Url;
 use crate::service::Review;
@@ -40,12 +41,14 @@ pub fn image(path: &[u8], bytes: &[u8], label: &str) -> Option<Markup> {
 }
 
 /// Both sides as texts, of which an absent one is empty.
-pub fn texts(sides: &[Option<Content>; 2]) -> Option<[&[u8]; 2]> {
+pub fn texts<'a>(change: &ChangeView, sides: &'a [Option<Content>; 2]) -> Option<[&'a [u8]; 2]> {
+    let is_text = |bytes: &[u8]| has_few_lines(bytes) && (change.can_run || !is_binary(bytes));
     let [old, new] = sides.each_ref().map(|side| {
         side.as_ref()
             .map_or(Some(&[][..]), |side| side.bytes.as_deref().filter(|bytes| is_text(bytes)))
     });
-    Some([old?, new?])
+    // What is moved to where it runs is all new there.
+    Some([if change.can_run && change.from.is_some() { &[] } else { old? }, new?])
 }
 
 /// What has changed beside the content.
@@ -100,27 +103,27 @@ fn facts(change: &ChangeView, [old, new]: &[Option<Content>; 2]) -> Vec<Markup> 
     facts
 }
 
-/// `row` is the first of its rows to show, if the file has the view to itself, whose address is `alone`.
+/// `row` is the first of its rows to show, if the file has the view to itself, whose address is `alone`. The
+/// file can be downloaded from `source`.
 pub fn show(
     review: &Review,
     index: usize,
     is_split: bool,
     alone: &Url,
     row: Option<usize>,
+    source: Option<&RefPath>,
     budget: &mut Budget,
 ) -> Result<Markup> {
     let change = &review.view.changes[index];
-    let limit = if change.modified && budget.markup_bytes > 0 {
-        CONTENT_BYTES_MAX.min(budget.bytes)
-    } else {
-        0
-    };
+    let is_read = change.modified || change.can_run;
+    let limit =
+        if is_read && budget.markup_bytes > 0 { CONTENT_BYTES_MAX.min(budget.bytes) } else { 0 };
     let sides = review.sides(index, limit)?;
     budget.bytes = budget.bytes.saturating_sub(
         sides.iter().flatten().filter(|side| side.bytes.is_some()).map(|side| side.size).sum(),
     );
     let has_file = sides.iter().flatten().any(|side| side.inode.kind == Kind::File);
-    let comparison = texts(&sides)
+    let comparison = texts(change, &sides)
         .filter(|_| has_file)
         .map(|[old, new]| Comparison::new(old, new, is_split, budget));
     let drawn = sides
@@ -138,14 +141,16 @@ pub fn show(
         sides.iter().flatten().any(|side| side.size > CONTENT_BYTES_MAX),
         sides.iter().flatten().any(|side| side.bytes.is_none()),
     );
-    let has_content =
-        change.modified && (has_file || (is_unread && change.kind == FileKind::Symlink));
+    let has_content = is_read && (has_file || (is_unread && change.kind == FileKind::Symlink));
     Ok(html! {
         details.card.change.can-run[change.can_run] id={ "f" (index) } open {
             summary {
-                (status(change)) " " span.path { (name(&change.path.0)) @if change.kind == FileKind::Directory { "/" } }
+                (status(change)) " " a.path href=(alone) title="Show this file alone" { (name(&change.path.0)) @if change.kind == FileKind::Directory { "/" } }
                 @if change.can_run { span.badge.bad { "can run on the host" } }
-                @if let Some(lines) = &comparison { (counts(lines.added, lines.removed)) }
+                span.aside {
+                    @if let Some(lines) = &comparison { (counts(lines.added, lines.removed)) }
+                    @if let Some(source) = source.filter(|_| change.status != Status::Removed) { a href=(Url::of(source, "/files").with_path("path", &change.path.0)) { "View" } }
+                }
             }
             @let facts = facts(change, &sides);
             @if !facts.is_empty() { ul.facts { @for fact in facts { li { (fact) } } } }
@@ -159,7 +164,7 @@ pub fn show(
                         p.rest { span.cut { (count(lines.len() - next, "more row is", "more rows are")) " not shown." } " " a href=(alone.with("row", next)) { "Go on" } }
                     }
                 },
-                None if !has_content || !images.is_empty() => {},
+                None if !has_content || images.len() == sides.iter().flatten().count() => {},
                 None if is_large => p.rest { span.cut { "Too large to show: " (sizes) "." } },
                 None if is_unread => p.rest { span.cut { "Not shown, since this page is full: " (sizes) "." } " " a href=(alone) { "Show it alone" } },
                 None => p.rest { span.cut { "Binary, or too many lines to show: " (sizes) "." } },

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use axum::extract::{Multipart, Path, Query};
+use axum::extract::{Path, Query, Request};
 use axum::response::{IntoResponse, Response};
 use futures::TryStreamExt;
 use http::header::{CONTENT_DISPOSITION, CONTENT_TYPE};
@@ -11,7 +11,7 @@ use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
 use ramet_fs::path;
 use ramet_protocol::files::{ArchiveQuery, FileKind, FileView, ListQuery, own_name};
 use ramet_protocol::keys::Right::Write;
-use ramet_protocol::refs::{Kind, RefPath};
+use ramet_protocol::refs::RefPath;
 use ramet_protocol::{Error, FilePath, Result, units};
 use serde::Deserialize;
 use tokio::runtime::Handle;
@@ -20,11 +20,12 @@ use tokio_util::io::{StreamReader, SyncIoBridge};
 use super::change::{ALONE, image};
 use super::highlight::Highlighter;
 use super::layout::{self, Pager, View, empty};
-use super::lines::{Budget, split};
+use super::lines::{Budget, is_binary, split};
 use super::text::{count, name, time};
 use super::url::Url;
 use super::visit::Visit;
 use crate::doors::api::call::blocking_body;
+use crate::doors::form::{Form, Part};
 use crate::service::Service;
 
 const ENTRIES: usize = 200;
@@ -81,7 +82,7 @@ fn folder(service: &Service, at: &RefPath, wanted: &Wanted) -> Result<Markup> {
     let (pager, url) = (Pager::new(entries.len(), ENTRIES, wanted.page), |path: &[u8]| {
         Url::of(at, "/files").with_path("path", path)
     });
-    let may_upload = service.get_ref(at)?.kind == Kind::Branch
+    let may_upload = service.get_ref(at)?.is_writable()
         && service.allows(&at.volume, Some(&at.reference), Write);
     Ok(html! {
         @if entries.is_empty() { (empty("This folder is empty", html! {})) } @else {
@@ -116,7 +117,7 @@ fn file(service: &Service, at: &RefPath, wanted: &Wanted, own: &FileView) -> Res
     let ((bytes, size), mut budget) =
         (service.read_part(at, &wanted.path, wanted.offset, PART_BYTES)?, Budget::new());
     let picture = image(&wanted.path.0, &bytes, "The image").filter(|_| bytes.len() as u64 == size);
-    let mut lines = if bytes.contains(&0) { Vec::new() } else { split(&bytes) };
+    let mut lines = if is_binary(&bytes) { Vec::new() } else { split(&bytes) };
     // The last line of a part may go on in the next.
     let is_whole = wanted.offset.saturating_add(bytes.len() as u64) >= size;
     lines.truncate(ALONE.0.min(lines.len() - usize::from(!is_whole && lines.len() > 1)));
@@ -184,13 +185,18 @@ pub async fn upload(
     visit: Visit,
     Path(at): Path<RefPath>,
     Query(Wanted { path: folder, .. }): Query<Wanted>,
-    mut form: Multipart,
+    request: Request,
 ) -> Response {
     let here = Url::of(&at, "/files").with_path("path", &folder.0);
     visit.act(here.clone(), move |visit| {
+let mut form = Handle::current().block_on(Form::of(request))?;
         let stored = store(&visit.service, &at, &folder, &mut form);
         // A browser shows no answer to a form that it could not send whole.
-        while let Ok(Some(_)) = Handle::current().block_on(form.next_field()) {}
+        Handle::current().block_on(async {
+            while let Ok(Some(mut part)) = form.next().await {
+                while let Ok(Some(_)) = part.content.try_next().await {}
+            }
+        });
         let (written, undo) = stored?;
         let words = html! {
             "Uploaded " (count(written, "file", "files")) ". "
@@ -206,16 +212,19 @@ fn store(
     service: &Service,
     at: &RefPath,
     folder: &FilePath,
-    form: &mut Multipart,
+    form: &mut Form,
 ) -> Result<(usize, Option<String>)> {
     let (mut replace, mut written, mut undo) = (false, 0, None);
-    while let Some(field) = Handle::current().block_on(form.next_field()).map_err(Error::misuse)? {
-        replace |= field.name() == Some("replace");
-        let name =
-            field.file_name().map(|name| own_name(name.as_bytes())).filter(|name| !name.is_empty());
+    while let Some(Part { name, file_name, content }) = Handle::current().block_on(form.next())? {
+        replace |= name == "replace";
+        let name = file_name
+            .as_ref()
+            .map(|name| own_name(name.as_bytes()))
+            .filter(|name| !name.is_empty());
         let Some(file) = name.map(|name| FilePath(path::join(&folder.0, name))) else { continue };
-        let content = SyncIoBridge::new(StreamReader::new(field.map_err(io::Error::other)));
-        let kept = service.upload(at, file, replace, content).map_err(|mut error| {
+        let mut content = SyncIoBridge::new(StreamReader::new(content));
+        let kept = service.upload(at, file, replace, &mut content).map_err(|mut error| {
+            let _ = io::copy(&mut content, &mut io::sink());
             error.message.extend((written > 0).then(|| {
                 format!(
                     "; {} before it",

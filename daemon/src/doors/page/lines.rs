@@ -40,9 +40,14 @@ pub fn split(text: &[u8]) -> Vec<&[u8]> {
     text.split_inclusive(|byte| *byte == b'\n').collect()
 }
 
-/// Whether it can be shown as lines.
-pub fn is_text(bytes: &[u8]) -> bool {
-    !bytes.contains(&0) && bytes.split(|byte| *byte == b'\n').nth(LINES_MAX).is_none()
+/// One NUL makes a file binary to git. But a script runs all the same, so that does not hide one.
+pub fn is_binary(bytes: &[u8]) -> bool {
+    let is_rare = || bytes.iter().filter(|byte| **byte == 0).count() <= 1 + bytes.len() / 1000;
+    bytes.contains(&0) && !bytes.starts_with(b"#!") && !(is_rare() && str::from_utf8(bytes).is_ok())
+}
+
+pub fn has_few_lines(bytes: &[u8]) -> bool {
+    bytes.split(|byte| *byte == b'\n').nth(LINES_MAX).is_none()
 }
 
 #[derive(Clone, Copy)]

@@ -8,7 +8,7 @@ use ramet_protocol::exec::JobView;
 use ramet_protocol::keys::Right::Exec;
 use ramet_protocol::machines::StartRequest;
 use ramet_protocol::ports::UrlRequest;
-use ramet_protocol::refs::{Kind, RefPath};
+use ramet_protocol::refs::RefPath;
 use ramet_protocol::{Error, units};
 use serde::Deserialize;
 
@@ -58,7 +58,7 @@ pub async fn show(visit: Visit, Path(at): Path<RefPath>) -> Response {
             }
             machine => machine?,
         };
-        let may_run = service.get_ref(&at)?.kind == Kind::Branch && machine.host.is_none() && service.allows(&at.volume, Some(&at.reference), Exec);
+        let may_run = service.get_ref(&at)?.is_writable() && machine.host.is_none() && service.allows(&at.volume, Some(&at.reference), Exec);
         let (runs, here) = (machine.pid.is_some(), Url::of(&at, "/machine"));
         let body = html! {
             .heading {

@@ -9,7 +9,7 @@ use ramet_protocol::audit::AuditQuery;
 use ramet_protocol::egress::RulesRequest;
 use ramet_protocol::keys::Right::{Admin, Promote};
 use ramet_protocol::ledger::{AckRequest, EffectView, LedgerQuery};
-use ramet_protocol::refs::{Kind, RefPath};
+use ramet_protocol::refs::RefPath;
 use ramet_protocol::{Error, Result};
 use ramet_store::MAIN;
 use serde::Deserialize;
@@ -56,7 +56,7 @@ fn table(effects: &[EffectView]) -> Markup {
 
 fn unseen(service: &Service, at: &RefPath) -> Result<Markup> {
     let effects = ledger(service, at, true)?;
-    let may_acknowledge = service.get_ref(at)?.kind == Kind::Branch
+    let may_acknowledge = service.get_ref(at)?.is_writable()
         && service.allows(&at.volume, Some(&at.reference), Promote);
     Ok(html! { section.card {
         .padded {

@@ -74,8 +74,9 @@ impl Wanted {
 
 pub async fn show(visit: Visit, Path(at): Path<RefPath>, Query(wanted): Query<Wanted>) -> Response {
     visit.show(move |service| {
+        let is_default = wanted.into.is_none() && wanted.against.is_none();
         let body = match render(service, &at, wanted, &Url::of(&at, ""), true) {
-            Err(error) if error.code == "refused" => empty("There is nothing to compare it with", html! {
+            Err(error) if error.code == "refused" && is_default => empty("There is nothing to compare it with", html! {
                 p { (at.reference) " is no fork, and has no earlier checkpoint. " a href=(Url::of(&at, "/files")) { "Browse its files" } "." }
             }),
             rendered => rendered?,
@@ -153,6 +154,9 @@ fn render(
                 @if view.is_promote { "What " b { (at.reference) } " would bring to " b { (view.against) } }
                 @else { b { (at.reference) } " compared with " b { (view.against) } }
             }
+            @if is_own {
+                form.inline.target action=(base) { input name="into" required size="12" placeholder="Another branch" aria-label="Another branch to promote into"; button { "Retarget" } }
+            }
             nav.switch aria-label="Layout" {
                 @for (label, split) in [("Unified", false), ("Split", true)] {
                     a href=(Wanted { split, ..wanted.clone() }.part_url(base).with_some("page", wanted.page)) aria-current=[(split == wanted.split).then_some("true")] { (label) }
@@ -184,7 +188,7 @@ fn render(
                     (pager.links(&part, "files"))
                     @for &index in pager.of(&listed) {
                         @let alone = Wanted { file: Some(view.changes[index].path.clone()), ..wanted.clone() }.part_url(base);
-                        (change::show(&review, index, wanted.split, &alone, wanted.file.as_ref().map(|_| wanted.row), &mut budget)?)
+                        (change::show(&review, index, wanted.split, &alone, wanted.file.as_ref().map(|_| wanted.row), is_own.then_some(at), &mut budget)?)
                     }
                     (pager.links(&part, "files"))
                 }
@@ -205,6 +209,7 @@ fn verdict(
     let has = |is_machine| {
         view.conflicts.iter().any(|conflict| (conflict.reason == Reason::Machine) == is_machine)
     };
+    let is_branch = service.get_ref(&RefPath::new(&at.volume, target))?.is_writable();
     let choices = [(Side::Source, source), (Side::Target, target)];
     let ends_processes = view.machine
         && service
@@ -235,7 +240,8 @@ fn verdict(
                 @for (field, chosen) in [("prefer", wanted.prefer), ("machine", wanted.machine)] {
                     @if let Some(chosen) = chosen { input type="hidden" name=(field) value=(side(chosen)); }
                 }
-                @if service.allows(&at.volume, Some(target), Promote) { button.primary { "Promote into " (target) } } @else { span.soft { "Your key cannot promote." } }
+                @if !is_branch { span.soft { (target) " is read-only." } }
+                @else if service.allows(&at.volume, Some(target), Promote) { button.primary { "Promote into " (target) } } @else { span.soft { "Your key cannot promote." } }
             }
         }
     })

@@ -1,7 +1,7 @@
 //! Sandboxes: forks of a template that have a machine, a time to live, and tokens of their own.
 //!
 //! - A sandbox is its branch. Whoever may run commands there may use it, and it ends when that is deleted.
-//! - A change of its state takes its turn for writing. A use holds that for reading while it begins, so nothing wakes a
+//! - A change of its state waits a moment for the uses that are under way, and keeps new ones out. So nothing wakes a
 //!   machine that is being paused.
 //! - Only a kill by one who may delete the branch loses files. Any other end keeps them for a day.
 
@@ -91,7 +91,7 @@ impl Service {
         self.sandbox(id)?;
         self.keep_time(id)?;
         let turn = self.daemon.sandboxes.live.turn(id);
-        let _alone = turn.write();
+        let _alone = turn.alone();
         let (sandbox, files) = self.sandbox(id)?;
         let mut sandbox = Sandbox::clone(&sandbox);
         let result = change(&mut sandbox, &files)?;
@@ -110,7 +110,7 @@ impl Service {
             self.connect_to_sandbox(id, times::USUAL)?;
         }
         let turn = self.daemon.sandboxes.live.turn(id);
-        let _shared = turn.read();
+        let _shared = turn.shared();
         let (sandbox, files) = self.sandbox(id)?;
         if sandbox.paused {
             return Err(no_sandbox(id).hint("it is paused, and `connect` resumes it"));
@@ -138,13 +138,18 @@ impl Service {
         for (name, value) in snapshot.iter().flat_map(|snapshot| &snapshot.environment) {
             terms.environment.entry(name.clone()).or_insert_with(|| value.clone());
         }
-        self.describe_machine(&source, Vec::new())?;
-        if source.is_writable() && !self.is_sandbox(&source) {
+        let is_stopped = self.describe_machine(&source, Vec::new())?.state == "stopped";
+        if is_stopped
+            && source.is_writable()
+            && !self.is_sandbox(&source)
+            && self.allows(volume, Some(reference), Exec)
+        {
             self.run_guest(&source, "sandbox create", |machines| machines.warm(&source))?;
+            self.record_on(&source, "vm suspend", "booted as a template");
         }
         let independent = snapshot.is_none() && !self.is_sandbox(&source);
         let template = bucket_name(volume, reference);
-        self.spawn_sandbox(&source, independent, template, lasts, terms)
+        self.spawn_sandbox(&source, independent, template, lasts, terms, true)
     }
 
     /// Whether a ref is the branch of a sandbox, or a checkpoint of one.
@@ -171,6 +176,7 @@ impl Service {
         template: String,
         lasts: Duration,
         terms: Terms,
+        is_fence_new: bool,
     ) -> Result<SandboxView> {
         let id = new_name('s')?;
         let fork = BranchRequest {
@@ -184,7 +190,12 @@ impl Service {
         let at = RefPath::new(source.volume().name(), &id);
         let start = || {
             let files = self.open(&at, (Exec, "sandbox create"))?;
-            let opened = self.apply_fence(&files, &terms.fence, None)?;
+            // A fork has its source's fence already, and only such rules as that still has.
+            let opened = if is_fence_new {
+                self.apply_fence(&files, &terms.fence, None)?
+            } else {
+                Vec::new()
+            };
             self.start_machine(&at, &StartRequest::default())?;
             // Its time begins once it is ready.
             let (started, ends, holders) = (
@@ -227,6 +238,7 @@ impl Service {
                 sandbox.template.clone(),
                 lasts,
                 sandbox.terms.clone(),
+                false,
             )
         };
         Ok((0..count).map(fork).collect())
@@ -308,7 +320,7 @@ impl Service {
     pub fn kill_sandbox(&self, id: &str) -> Result<()> {
         self.sandbox(id)?;
         let turn = self.daemon.sandboxes.live.turn(id);
-        let _alone = turn.write();
+        let _alone = turn.alone();
         let (_, files) = self.sandbox(id)?;
         if self.may_delete(files.volume().id(), &files.reference().info()?) {
             self.delete_ref(&path_of(&files))?;

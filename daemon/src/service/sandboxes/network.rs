@@ -22,8 +22,11 @@ impl Service {
         }
         let (rules, branch) = (&self.daemon.egress.rules, files.reference());
         let (volume, info) = (files.volume().name(), branch.info()?);
-        let wider =
-            Vec::from_iter(fence.open.iter().filter(|host| !rules.cover(branch, host)).cloned());
+        let opened = before.iter().flat_map(|sandbox| sandbox.opened.iter().cloned());
+        let (kept, dropped): (Vec<_>, Vec<_>) = opened.partition(|host| fence.open.contains(host));
+        let wider = Vec::from_iter(
+            fence.open.iter().filter(|host| !rules.cover(branch, host, &dropped)).cloned(),
+        );
         if let Some(host) = wider.first()
             && !self.may(files.volume().id(), &info, Admin)
         {
@@ -34,10 +37,7 @@ impl Service {
                 .forbid("sandbox network", &branch.label(), why)
                 .hint(format!("`ramet egress allow {volume} {host}` allows it")));
         }
-        let opened = before.iter().flat_map(|sandbox| sandbox.opened.iter().cloned());
-        let (kept, dropped): (Vec<_>, Vec<_>) = opened.partition(|host| fence.open.contains(host));
-        rules.set(ramet_egress::Scope::Branch(branch), &dropped, Verdict::Deny)?;
-        rules.fence(branch, fence.clone())?;
+        rules.fence(branch, fence.clone(), &dropped)?;
         if !wider.is_empty() {
             self.set_rules(
                 volume,

@@ -75,7 +75,7 @@ impl Service {
         let live = &self.daemon.sandboxes.live;
         let overdue = || live.get(id).filter(|sandbox| sandbox.is_overdue());
         let Some(turn) = overdue().map(|_| live.turn(id)) else { return Ok(()) };
-        let _alone = turn.write();
+        let _alone = turn.alone();
         let Some(sandbox) = overdue() else { return Ok(()) };
         if self.is_gone(sandbox.branch) {
             live.remove(id);

@@ -23,7 +23,8 @@ def eventually(holds):
 
 
 metadata = {"job": "a b&c=%41/é"}
-with Sandbox.create(metadata=metadata, envs={"WHO": "world"}) as sandbox:
+with Sandbox.create(metadata=metadata, envs={"WHO": "world"}, network={"deny_out": ["0.0.0.0/0"]}) as sandbox:
+    assert sandbox.traffic_access_token in sandbox.get_host(80)
     commands, files = sandbox.commands, sandbox.files
     assert commands.run("echo $WHO $USER $PWD").stdout == "world user /home/user\n"
     assert commands.run("id -un; pwd", user="root", cwd="~").stdout == "root\n/root\n"

@@ -41,6 +41,8 @@ def test_output_streams_and_leaving_the_loop_kills_the_command(main):
 def test_errors_have_a_class_and_an_exception_loses_no_fork(main):
     with pytest.raises(ramet.NotFound, match="ramet ls"):
         main.read("nothing")
+    with pytest.raises(ramet.BadRequest):
+        main.promote(into=ramet.Client().ref("other"))
     with pytest.raises(ramet.StaleReview) as raised, main.forks(2) as (one, other):
         seen = one.diff()
         one.write('"odd" & 100%', "work")

@@ -6,6 +6,7 @@ import os
 import socket
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlsplit
 
 import pytest
@@ -57,8 +58,14 @@ def test_a_request_narrows_the_rules_and_only_an_admin_widens_them():
             assert fetch(fork, "api.test") != "200"
         sandbox.update_network({"deny_out": ["0.0.0.0/0"], "allow_out": [api]})
         assert fetch(sandbox, "api.test") == "200"
-    with Sandbox.create(network={"allow_out": [other]}, api_key=key("--can fork,admin")) as wide:
-        assert fetch(wide, "files.test") == "200"
+    with Sandbox.create(network={"allow_out": [f"*.test:{PORT}"]}, api_key=key("--can fork,admin")) as wide:
+        wide.update_network({"allow_out": [other]})
+        assert (fetch(wide, "files.test"), fetch(wide, "api.test")) == ("200", "200")
+        assert fetch(wide, "pay.test") != "200"
+        ramet(f"egress deny base {other}")
+        with wide.fork()[0] as fork:
+            assert fetch(fork, "files.test") != "200"
+        wide.update_network({"allow_out": [other]})
         wide.update_network({})
         assert fetch(wide, "files.test") != "200"
 
@@ -103,6 +110,16 @@ def test_a_token_opens_one_sandbox_and_ends_with_its_key():
     ramet(f"key revoke {own['id']}")
     assert get("/", Host=host)[0] == get(signed.split(API)[1])[0] == 401
     assert Sandbox.kill(name)
+
+
+def test_a_guest_that_takes_no_upload_cannot_keep_its_sandbox_alive():
+    sandbox = Sandbox.create()
+    stop = "until grep -qas '^/proc/1/exe' /proc/[1-9]?*/cmdline; do :; done; kill -STOP -1; touch stopped; sleep 900"
+    sandbox.commands.run(stop, background=True, user="root", timeout=0)
+    with ThreadPoolExecutor() as pool:
+        upload = pool.submit(sandbox.files.write, "/tmp/large", bytes(200 << 20), request_timeout=300)
+        eventually(lambda: "stopped" in [it["name"] for it in ramet(f"ls base/{sandbox.sandbox_id}")])
+        assert sandbox.kill() and upload.exception()
 
 
 def test_what_is_not_served_names_the_way_here():
