@@ -13,6 +13,9 @@ const URL_HINT: &str =
 /// The option that names the server.
 pub const ENDPOINT: &str = "endpoint";
 
+/// The options that name an AWS profile and its two files, from which the daemon gets credentials whenever it needs them.
+pub const AWS_PROFILE: [&str; 3] = ["profile", "config_file", "credentials_file"];
+
 /// A bucket, and the way into it.
 #[derive(Clone, Deserialize, PartialEq, Serialize, ToSchema)]
 #[serde(deny_unknown_fields)]

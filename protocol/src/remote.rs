@@ -6,14 +6,20 @@ use utoipa::{IntoParams, ToSchema};
 use crate::Error;
 use crate::bucket::Access;
 
-/// A store's remote. It is saved in the store, credentials and all.
-#[derive(Clone, Deserialize, PartialEq, Serialize, ToSchema)]
+/// A remote to set. It is saved in the store, credentials and all.
+#[derive(Deserialize, Serialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct RemoteSettings {
     pub access: Access,
     /// The most that published data may take on the local disk.
     #[serde(default)]
     pub cache_bytes: Option<u64>,
+    /// 64 hexadecimal digits, which open an encrypted remote. A new remote is encrypted if they are given.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub key: Option<String>,
+    /// Takes the place of `key`. A host that has the remote set needs no `key` for that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub new_key: Option<String>,
 }
 
 /// A store's remote, as this host last saw it.
@@ -21,6 +27,8 @@ pub struct RemoteSettings {
 pub struct RemoteView {
     pub url: String,
     pub endpoint: Option<String>,
+    #[serde(default)]
+    pub encrypted: bool,
     /// The id of this store among the bucket's hosts.
     pub host: String,
     /// The most that published data may take on the local disk.

@@ -28,6 +28,9 @@ pub enum Error {
     Followed { label: String, host: HostId },
     #[error("the remote failed: {0}")]
     Remote(String),
+    /// A remote's key is wrong or missing, with the way out.
+    #[error("{0}")]
+    Key(String, &'static str),
     #[error("the upstream bucket failed: {0}")]
     Upstream(String),
     #[error("the object {0:?} has been changed or deleted in the upstream bucket")]
@@ -74,6 +77,7 @@ impl Error {
             Self::Followed { label, .. } => {
                 format!("`ramet branch {label} NAME` forks it; `ramet takeover {label}` moves it here")
             }
+            Self::Key(_, hint) => (*hint).into(),
             Self::Remote(_) => {
                 "check the network and `ramet remote show`; local work is kept, and is published once the remote answers".into()
             }
@@ -115,6 +119,7 @@ impl Error {
             Self::NameInUse(_) => "name_in_use",
             Self::ReadOnly(_) | Self::Followed { .. } => "read_only",
             Self::Remote(_) => "remote",
+            Self::Key(..) => "bad_key",
             Self::Upstream(_) => "upstream",
             Self::UpstreamChanged(_) => "upstream_changed",
             Self::NoCredentials(_) => "credentials",

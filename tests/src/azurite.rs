@@ -43,6 +43,19 @@ impl Azurite {
         command.env_clear().env("AZURE_STORAGE_CONNECTION_STRING", connection)
     }
 
+    /// A connection string that names no account, with a shared access signature for the container.
+    pub fn signed_connection(&self) -> String {
+        let script = format!(
+            r"printf 'racwdl\n\n2099-01-01\n/blob/tester/team\n\n\n\n2020-12-06\nc\n\n\n\n\n\n\n' |
+                openssl dgst -sha256 -hmac $(base64 -d <<< {KEY}) -binary | base64 | jq -Rj @uri"
+        );
+        let signature = format!(
+            "sv=2020-12-06&sr=c&sp=racwdl&se=2099-01-01&sig={}",
+            self.home.sh(".", &script)
+        );
+        format!("BlobEndpoint=http://{}/tester;SharedAccessSignature={signature}", self.address)
+    }
+
     fn send(&self, target: &str, signed_as: &str, body: &str) {
         let length = if body.is_empty() { String::new() } else { body.len().to_string() };
         let address = self.address;

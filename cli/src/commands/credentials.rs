@@ -32,9 +32,10 @@ const AWS_KEYS: &[(&str, &str)] = &[
     ("AWS_SECRET_ACCESS_KEY", "secret_access_key"),
     ("AWS_SESSION_TOKEN", "session_token"),
 ];
+/// A token in a file, as CI and Kubernetes give it. It takes no metadata service.
+const AWS_IDENTITY: &[(&str, &str)] =
+    &[("AWS_WEB_IDENTITY_TOKEN_FILE", "web_identity_token_file"), ("AWS_ROLE_ARN", "role_arn")];
 const AWS_ROLE: &[(&str, &str)] = &[
-    ("AWS_WEB_IDENTITY_TOKEN_FILE", "web_identity_token_file"),
-    ("AWS_ROLE_ARN", "role_arn"),
     ("AWS_CONTAINER_CREDENTIALS_RELATIVE_URI", "container_credentials_relative_uri"),
     ("AWS_CONTAINER_CREDENTIALS_FULL_URI", "container_credentials_full_uri"),
     ("AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE", "container_authorization_token_file"),
@@ -77,7 +78,9 @@ impl AccessFlags {
             (Provider::Azure, false) => [AZURE_PLACE, AZURE_KEYS],
             _ => [&[][..], &[]],
         };
-        for (name, option) in tables.into_iter().flatten() {
+        let identity =
+            if provider == Provider::S3 && self.profile.is_none() { AWS_IDENTITY } else { &[] };
+        for (name, option) in tables.into_iter().flatten().chain(identity) {
             if let Some(value) = variable(name) {
                 options.entry((*option).to_owned()).or_insert(value);
             }

@@ -143,6 +143,17 @@ fn check_daemon(status: Status) -> Vec<Check> {
             hint: listener.problem.and_then(|problem| problem.hint),
         });
     }
+    checks.extend(status.problems.into_iter().map(|problem| Check::new("volume", Err(problem))));
+    if let Some(remote) = status.remote {
+        let failing = remote.volumes.into_iter().filter_map(|volume| {
+            Some(Err(volume.problem?).doing(format_args!("publish {}", volume.name)))
+        });
+        let outcomes = Vec::from_iter(failing);
+        let sound =
+            outcomes.is_empty().then(|| Ok(format!("{} took all that was last sent", remote.url)));
+        checks
+            .extend(outcomes.into_iter().chain(sound).map(|outcome| Check::new("remote", outcome)));
+    }
     for mount in status.mounts {
         let detail = super::mounts::describe(&mount);
         let hint = mount.problem.as_ref().and_then(|problem| problem.hint.clone());

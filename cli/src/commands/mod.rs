@@ -10,6 +10,7 @@ mod disk;
 mod doctor;
 mod egress;
 mod files;
+mod key_file;
 mod keys;
 mod ledger;
 mod list;

@@ -8,9 +8,14 @@ use aws_runtime::env_config::file::EnvConfigFiles;
 use aws_runtime::env_config::section::EnvConfigSections;
 use aws_runtime::env_config::{EnvConfigValue, source};
 use aws_types::os_shim_internal::{Env, Fs};
+use ramet_protocol::bucket::{AWS_PROFILE, ENDPOINT};
 use ramet_protocol::{Doing, Error, Result};
 
 type Options = BTreeMap<String, String>;
+
+/// The settings of an AWS profile whose credentials expire. The daemon then reads the profile itself.
+const RENEWED: [&str; 5] =
+    ["aws_session_token", "credential_process", "role_arn", "sso_session", "sso_start_url"];
 
 pub fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
@@ -42,9 +47,32 @@ pub fn read_aws(asked: Option<String>, options: &mut Options) -> Result<()> {
         return Err(Error::new("credentials", format!("there is no AWS profile {name}"))
             .hint("`aws configure list-profiles` lists them"));
     }
+    let has = |setting: &str| {
+        profiles.get_profile(name).is_some_and(|profile| profile.get(setting).is_some())
+    };
     // The parts of a key must all come from one place.
-    let keys = ["access_key_id", "secret_access_key", "session_token"];
-    let keys = keys.into_iter().filter(|_| !options.contains_key("access_key_id"));
+    let is_found = ["access_key_id", "web_identity_token_file"]
+        .iter()
+        .any(|option| options.contains_key(*option));
+    if !is_found && RENEWED.into_iter().any(has) {
+        let file = |named: &str, usual: &str| {
+            variable(named)
+                .map(PathBuf::from)
+                .or_else(|| in_home(usual))
+                .filter(|path| path.exists())
+        };
+        let files = [
+            file("AWS_CONFIG_FILE", ".aws/config"),
+            file("AWS_SHARED_CREDENTIALS_FILE", ".aws/credentials"),
+        ];
+        let [config, credentials] =
+            files.map(|path| Some(std::path::absolute(path?).ok()?.to_string_lossy().into_owned()));
+        let values = AWS_PROFILE.into_iter().zip([Some(name.to_owned()), config, credentials]);
+        options.extend(values.filter_map(|(option, value)| Some((option.to_owned(), value?))));
+    }
+    let keys = ["access_key_id", "secret_access_key"]
+        .into_iter()
+        .filter(|_| !is_found && !options.contains_key(AWS_PROFILE[0]));
     let mut names: Vec<_> = keys.map(|key| (format!("aws_{key}"), key)).collect();
     names.extend([("region".to_owned(), "region"), ("endpoint_url".to_owned(), "endpoint")]);
     for (setting, option) in names {
@@ -72,14 +100,33 @@ pub fn find_google(options: &mut Options) -> Result<()> {
 /// Fills in what the other variables left out from `$AZURE_STORAGE_CONNECTION_STRING`.
 pub fn read_azure(options: &mut Options) {
     let text = variable("AZURE_STORAGE_CONNECTION_STRING").unwrap_or_default();
-    for (name, value) in text.split(';').filter_map(|part| part.split_once('=')) {
-        let option = match name.trim() {
-            "AccountName" => "account_name",
-            "AccountKey" => "access_key",
-            "SharedAccessSignature" => "sas_token",
-            "BlobEndpoint" => "endpoint",
-            _ => continue,
-        };
-        options.entry(option.to_owned()).or_insert_with(|| value.to_owned());
+    let parts = BTreeMap::from_iter(
+        text.split(';')
+            .filter_map(|part| part.split_once('='))
+            .map(|(name, value)| (name.trim().to_lowercase(), value.trim())),
+    );
+    let part = |name: &str| parts.get(name).map(|value| (*value).to_owned());
+    // With a shared access signature the account is only in the endpoint: its host's first label, or an emulator's path.
+    let in_endpoint =
+        part("blobendpoint").and_then(|url| url.parse::<http::Uri>().ok()).and_then(|url| {
+            let folder = url.path().split('/').find(|name| !name.is_empty());
+            Some(folder.or(url.host()?.split('.').next())?.to_owned())
+        });
+    let scheme = part("defaultendpointsprotocol").unwrap_or("https".into());
+    let by_suffix = part("accountname")
+        .zip(part("endpointsuffix").filter(|suffix| suffix != "core.windows.net"));
+    let found = [
+        ("account_name", part("accountname").or(in_endpoint)),
+        ("access_key", part("accountkey")),
+        ("sas_token", part("sharedaccesssignature")),
+        (
+            ENDPOINT,
+            part("blobendpoint")
+                .or(by_suffix
+                    .map(|(account, suffix)| format!("{scheme}://{account}.blob.{suffix}"))),
+        ),
+    ];
+    for (option, value) in found.into_iter().filter_map(|(option, value)| Some((option, value?))) {
+        options.entry(option.to_owned()).or_insert(value);
     }
 }

@@ -1,6 +1,7 @@
 //! `remote`, `sync`, `takeover` and `host`.
 
 use std::io::{self, IsTerminal, Write};
+use std::path::PathBuf;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
@@ -13,6 +14,7 @@ use ramet_protocol::{Result, units};
 
 use super::Context;
 use super::credentials::AccessFlags;
+use super::key_file::KeyFile;
 use crate::output::{self, Table, progress_bar, status_line};
 
 const PROGRESS_PERIOD: Duration = Duration::from_millis(200);
@@ -28,27 +30,72 @@ pub struct Remote {
 #[derive(Subcommand)]
 enum RemoteCommand {
     /// Publish every volume to a bucket, and attach the volumes that it holds
-    Set {
-        /// s3://BUCKET/PREFIX, gs://BUCKET/PREFIX, az://CONTAINER/PREFIX or file:///DIR
-        url: String,
-        #[command(flatten)]
-        access: AccessFlags,
-        /// The most that published data may take on the local disk [default: until the disk runs short]
-        #[arg(long, value_name = "SIZE", value_parser = units::parse_size)]
-        cache: Option<u64>,
-    },
+    Set(Set),
     /// Describe the remote, and how far each volume is published
     Show,
+}
+
+#[derive(Args)]
+struct Set {
+    /// s3://BUCKET/PREFIX, gs://BUCKET/PREFIX, az://CONTAINER/PREFIX or file:///DIR
+    url: String,
+    #[command(flatten)]
+    access: AccessFlags,
+    /// The most that published data may take on the local disk [default: until the disk runs short]
+    #[arg(long, value_name = "SIZE", value_parser = units::parse_size)]
+    cache: Option<u64>,
+    /// The key of an encrypted remote. For a new remote it is made, if there is none. A lost key is a lost bucket
+    #[arg(long, value_name = "FILE")]
+    key_file: Option<PathBuf>,
+    /// Have this key, which is made if there is none, open the remote in place of the old one
+    #[arg(long, value_name = "FILE")]
+    new_key_file: Option<PathBuf>,
+}
+
+impl Set {
+    fn run(self, context: &Context) -> Result<RemoteView> {
+        let access = self.access.gather(&self.url)?;
+        let files = [
+            self.key_file.map(KeyFile::open).transpose()?,
+            self.new_key_file.map(KeyFile::open).transpose()?,
+        ];
+        let [key, new_key] =
+            files.each_ref().map(|file| file.as_ref().map(|file| file.key.clone()));
+        let mut set = context.client.call(
+            "PUT",
+            "/v1/remote",
+            &RemoteSettings { access, cache_bytes: self.cache, key, new_key },
+        );
+        // After any other failure the bucket may have taken a new key.
+        if let Err(error) = &mut set
+            && ["bad_key", "bad_request", "credentials", "forbidden"].contains(&&*error.code)
+        {
+            files.iter().flatten().for_each(KeyFile::withdraw);
+            let named = files[0].as_ref().filter(|_| error.code == "bad_key");
+            error.message.extend(named.map(|file| {
+                format!(
+                    " ({}{})",
+                    file.path.display(),
+                    if file.is_new { " does not exist" } else { "" }
+                )
+            }));
+        } else {
+            for file in files.iter().flatten().filter(|file| file.is_new && !context.json) {
+                output::note(format!(
+                    "made the key {}. Keep a copy elsewhere: a lost key is a lost bucket",
+                    file.path.display()
+                ));
+            }
+        }
+        set
+    }
 }
 
 impl Remote {
     pub fn run(self, context: &Context) -> Result<()> {
         let view: RemoteView = match self.command {
             RemoteCommand::Show => context.client.get("/v1/remote")?,
-            RemoteCommand::Set { url, access, cache } => {
-                let settings = RemoteSettings { access: access.gather(&url)?, cache_bytes: cache };
-                context.client.call("PUT", "/v1/remote", &settings)?
-            }
+            RemoteCommand::Set(set) => set.run(context)?,
         };
         context.print(&view, |out| describe(out, &view))
     }
@@ -62,7 +109,12 @@ pub fn describe(out: &mut dyn Write, view: &RemoteView) -> io::Result<()> {
     status_line(
         out,
         "remote",
-        &format!("{}{endpoint} (host {}, {fetched} fetched{limit})", view.url, view.host),
+        &format!(
+            "{}{endpoint} ({}host {}, {fetched} fetched{limit})",
+            view.url,
+            if view.encrypted { "encrypted, " } else { "" },
+            view.host
+        ),
     )?;
     for volume in &view.volumes {
         status_line(out, "", &summary(volume))?;

@@ -12,10 +12,14 @@ use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use object_store::prefix::PrefixStore;
 use object_store::{BackoffConfig, ClientOptions, ObjectStore, RetryConfig};
-use ramet_protocol::bucket::{Access, ENDPOINT, Provider, parse};
+use ramet_protocol::bucket::{AWS_PROFILE, Access, ENDPOINT, Provider, parse};
 use ramet_protocol::{Error, Result};
 
+use super::aws::Profile;
 use super::exact;
+
+/// For a request.
+pub(super) const TIMEOUT: Duration = Duration::from_secs(120);
 
 /// Each is also the name of a `credential_type`.
 const AZURE_CREDENTIALS: [&str; 3] = ["access_key", "sas_token", "client_secret"];
@@ -58,13 +62,14 @@ pub(super) fn build(access: &Access) -> Result<Arc<dyn ObjectStore>> {
     // The daemon tries again by itself, so a request gives up soon and `status` can say why.
     let backoff = BackoffConfig { max_backoff: Duration::from_secs(2), ..Default::default() };
     let retry = RetryConfig { backoff, max_retries: 6, retry_timeout: Duration::from_secs(20) };
-    let client =
-        ClientOptions::new().with_allow_http(is_plain).with_timeout(Duration::from_secs(120));
+    let client = ClientOptions::new().with_allow_http(is_plain).with_timeout(TIMEOUT);
     macro_rules! build {
         ($builder:expr, $endpoint:expr) => {{
             let mut builder = $builder.with_retry(retry).with_client_options(client);
             builder = builder.with_http_connector(exact::Connector);
-            for (name, value) in &access.options {
+            for (name, value) in
+                access.options.iter().filter(|(name, _)| !AWS_PROFILE.contains(&name.as_str()))
+            {
                 let name = if name == ENDPOINT { $endpoint } else { name };
                 builder = builder.with_config(name.parse().map_err(Error::misuse)?, value);
             }
@@ -76,14 +81,21 @@ pub(super) fn build(access: &Access) -> Result<Arc<dyn ObjectStore>> {
     }
     Ok(match provider {
         Provider::S3 => {
+            let has_role = has("web_identity_token_file") && has("role_arn");
             require_credentials(
                 access,
-                has("access_key_id") && has("secret_access_key"),
-                "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or name a --profile that has keys",
+                (has("access_key_id") && has("secret_access_key"))
+                    || has(AWS_PROFILE[0])
+                    || has_role,
+                "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or name a --profile",
             )?;
             // Packs and manifests carry digests of their own.
+            let builder =
+                AmazonS3Builder::new().with_bucket_name(bucket).with_unsigned_payload(!is_plain);
             build!(
-                AmazonS3Builder::new().with_bucket_name(bucket).with_unsigned_payload(!is_plain),
+                Profile::of(access)
+                    .into_iter()
+                    .fold(builder, |builder, profile| builder.with_credentials(Arc::new(profile))),
                 ENDPOINT
             )
         }

@@ -1,19 +1,25 @@
-//! Two things that `object_store` cannot do, done beneath it, on the requests that it has signed.
+//! Three things that `object_store` cannot do, done beneath it, on the requests that it has signed.
 //!
 //! - Its `Path` trims some keys, and one that it cannot hold fails a whole listing. So in a listing
 //!   each key is replaced by a spelling in hexadecimal before it is parsed.
 //! - It sends no condition with a delete, or with the end of a multipart upload.
+//! - All requests of one client have the same timeout.
 
 use http::{HeaderName, HeaderValue};
 use object_store::ClientOptions;
 use object_store::client::{
-    HttpClient, HttpConnector, HttpError, HttpRequest, HttpResponse, HttpService, ReqwestConnector,
+    HttpClient, HttpConnector, HttpError, HttpErrorKind, HttpRequest, HttpResponse, HttpService,
+    ReqwestConnector,
 };
+
+use tokio::sync::OnceCell;
 
 /// What to do to the requests of one call.
 #[derive(Clone)]
 pub enum Extra {
     SpellKeys,
+    /// Its caller keeps the time.
+    Untimed,
     Condition(HeaderName, HeaderValue),
 }
 
@@ -29,12 +35,20 @@ pub struct Connector;
 
 impl HttpConnector for Connector {
     fn connect(&self, options: &ClientOptions) -> object_store::Result<HttpClient> {
-        Ok(HttpClient::new(Service(ReqwestConnector::default().connect(options)?)))
+        Ok(HttpClient::new(Service {
+            timed: ReqwestConnector::default().connect(options)?,
+            options: options.clone(),
+            untimed: OnceCell::new(),
+        }))
     }
 }
 
 #[derive(Debug)]
-struct Service(HttpClient);
+struct Service {
+    timed: HttpClient,
+    options: ClientOptions,
+    untimed: OnceCell<HttpClient>,
+}
 
 #[async_trait::async_trait]
 impl HttpService for Service {
@@ -48,7 +62,18 @@ impl HttpService for Service {
         if let (Some(Extra::Condition(name, value)), true) = (&extra, is_write) {
             request.headers_mut().insert(name, value.clone());
         }
-        let response = self.0.execute(request).await?;
+        let untimed = async || {
+            ReqwestConnector::default().connect(&self.options.clone().with_timeout_disabled())
+        };
+        let client = match extra {
+            Some(Extra::Untimed) => self
+                .untimed
+                .get_or_try_init(untimed)
+                .await
+                .map_err(|error| HttpError::new(HttpErrorKind::Unknown, error))?,
+            _ => &self.timed,
+        };
+        let response = client.execute(request).await?;
         if !(matches!(extra, Some(Extra::SpellKeys))
             && is_listing
             && response.status().is_success())

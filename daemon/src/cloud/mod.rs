@@ -1,8 +1,10 @@
 //! Real buckets, by way of `object_store`: the one place where the store's blocking calls meet the network.
 
 mod access;
+mod aws;
 mod exact;
 mod patience;
+mod uplink;
 mod upstream;
 
 use std::io;
@@ -19,8 +21,10 @@ use ramet_store::remote::Bucket;
 use tokio::runtime::Runtime;
 use tokio::sync::Semaphore;
 
+pub use self::aws::discover_region;
 use self::patience::Patience;
 pub use self::patience::{begin_to_stop, go_on};
+use self::uplink::{PACED_BYTES, Uplink};
 pub use self::upstream::Shown;
 
 const MAX_REQUESTS: usize = 512;
@@ -33,6 +37,7 @@ pub struct Objects {
     /// Each request in flight takes a descriptor.
     turns: Arc<Semaphore>,
     patience: Patience,
+    uplink: Arc<Uplink>,
 }
 
 /// Apart from the daemon's own runtime, so that any thread may wait for a request.
@@ -72,11 +77,28 @@ impl Objects {
             secrets: access::secrets(access),
             turns,
             patience: Patience::default(),
+            uplink: Arc::new(Uplink::new()),
         }
     }
 
     fn scrub(&self, message: &str) -> String {
         self.secrets.iter().fold(message.to_owned(), |text, secret| text.replace(secret, "***"))
+    }
+
+    /// An upload of so many bytes, at the pace of the link.
+    fn paced<T, F: Future<Output = object_store::Result<T>>>(
+        &self,
+        bytes: usize,
+        upload: F,
+    ) -> impl Future<Output = F::Output> + use<T, F> {
+        let uplink = self.uplink.clone();
+        async move {
+            if bytes < PACED_BYTES {
+                upload.await
+            } else {
+                uplink.send(exact::with(Some(exact::Extra::Untimed), upload)).await
+            }
+        }
     }
 
     /// Runs a request to its end. The outer error is ours, the inner one the bucket's.
@@ -120,7 +142,9 @@ impl Bucket for Objects {
 
     fn put(&self, key: &str, bytes: Vec<u8>) -> io::Result<()> {
         let path = Path::from(key);
-        self.call(|store| async move { store.put(&path, bytes.into()).await.map(drop) })
+        self.call(|store| {
+            self.paced(bytes.len(), async move { store.put(&path, bytes.into()).await.map(drop) })
+        })
     }
 
     fn create(&self, key: &str, bytes: Vec<u8>) -> io::Result<bool> {

@@ -142,7 +142,11 @@ impl Shown {
         let step = usize::try_from(PART_BYTES.max(size.div_ceil(MAX_PARTS))).unwrap_or(usize::MAX);
         for offset in (0..size).step_by(step) {
             let (upload, part) = (upload.clone(), tree.read(ino, offset, step)?);
-            self.call(None, |_| async move { upload.lock().await.put_part(part.into()).await })?;
+            self.call(None, |_| {
+                self.objects.paced(part.len(), async move {
+                    upload.lock().await.put_part(part.into()).await
+                })
+            })?;
         }
         // The upload may have taken long, and not every provider takes a condition at its end.
         let found = self.find(key)?;
@@ -233,11 +237,13 @@ impl Upstream for Shown {
         let etag = if size <= PART_BYTES {
             let bytes = tree.read(ino, 0, usize::MAX)?;
             let options = PutOptions { mode, attributes, ..PutOptions::default() };
-            self.call(None, |store| async move {
-                match store.put_opts(&path, bytes.into(), options).await {
-                    Err(error @ Failure::NotFound { .. }) => Err(error),
-                    result => Ok(unless_changed(result)?.map(|written| written.e_tag)),
-                }
+            self.call(None, |store| {
+                self.objects.paced(bytes.len(), async move {
+                    match store.put_opts(&path, bytes.into(), options).await {
+                        Err(error @ Failure::NotFound { .. }) => Err(error),
+                        result => Ok(unless_changed(result)?.map(|written| written.e_tag)),
+                    }
+                })
             })?
         } else {
             let options = PutMultipartOptions { attributes, ..PutMultipartOptions::default() };

@@ -68,6 +68,7 @@ impl Service {
         Some(RemoteView {
             endpoint: saved.access.endpoint().map(String::from),
             url: saved.access.url,
+            encrypted: saved.secret.is_some(),
             host: remote.host().to_string(),
             cache_bytes: saved.cache_bytes,
             fetched_bytes: remote.cache_use().bytes,

@@ -5,13 +5,16 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use ramet_fs::Workspaces;
+use ramet_protocol::bucket::{Access, ENDPOINT};
 use ramet_protocol::remote::RemoteSettings;
 use ramet_protocol::{Doing, Error, Result};
-use ramet_store::remote::{Options, Worker, probe};
+use ramet_store::remote::{
+    Bucket, Encrypted, Options, Secret, Worker, check_reach, enter, replace_key,
+};
 
 use super::Daemon;
-use super::settings::SettingsFile;
-use crate::cloud::Objects;
+use super::settings::{Remote, SettingsFile};
+use crate::cloud::{self, Objects};
 
 /// How long a daemon that stops goes on publishing.
 const FAREWELL: Duration = Duration::from_secs(10);
@@ -23,17 +26,35 @@ pub struct Publisher {
     worker: Mutex<Option<Worker>>,
 }
 
-fn connect(workspaces: &Arc<Workspaces>, objects: Objects, cache_bytes: Option<u64>) -> Result<()> {
+fn parse_secret(text: Option<&String>) -> Result<Option<Secret>> {
+    text.map(|text| {
+        Secret::parse(text).ok_or_else(|| Error::misuse("a remote's key is 64 hexadecimal digits"))
+    })
+    .transpose()
+}
+
+fn bucket(objects: Objects, secret: Option<Secret>) -> Arc<dyn Bucket> {
+    match secret {
+        Some(secret) => Arc::new(Encrypted(objects, secret)),
+        None => Arc::new(objects),
+    }
+}
+
+fn connect(workspaces: &Arc<Workspaces>, saved: &Remote) -> Result<()> {
     let host_name = rustix::system::uname().nodename().to_string_lossy().into_owned();
-    Ok(workspaces
-        .connect(Arc::new(objects), Options { host_name, cache_bytes, ..Options::default() })?)
+    let bucket =
+        bucket(Objects::open_or_failing(&saved.access), parse_secret(saved.secret.as_ref())?);
+    Ok(workspaces.connect(
+        bucket,
+        Options { host_name, cache_bytes: saved.cache_bytes, ..Options::default() },
+    )?)
 }
 
 impl Publisher {
     /// Comes before all that opens a volume, since recovery may read from the bucket. It makes no request itself.
     pub fn start(workspaces: &Arc<Workspaces>, settings: &SettingsFile) -> Result<Self> {
         let Some(saved) = settings.get().remote else { return Ok(Self::default()) };
-        connect(workspaces, Objects::open_or_failing(&saved.access), saved.cache_bytes)?;
+        connect(workspaces, &saved)?;
         Ok(Self { worker: Mutex::new(Some(workspaces.store().start_remote()?)) })
     }
 
@@ -60,7 +81,7 @@ impl Publisher {
 
 impl Daemon {
     /// Makes a bucket the store's remote, or gives the present one new credentials and limits.
-    pub fn set_remote(&self, remote: RemoteSettings) -> Result<()> {
+    pub fn set_remote(&self, mut remote: RemoteSettings) -> Result<()> {
         let (mut worker, url) = (self.publisher.worker.lock(), remote.access.url.clone());
         if let Some(old) = self.settings.get().remote.filter(|old| old.access.url != url) {
             return Err(Error::new(
@@ -89,27 +110,67 @@ impl Daemon {
             std::fs::create_dir_all(directory)
                 .doing(format_args!("make {}", directory.display()))?;
         }
-        let (objects, cache_bytes) = (Objects::open(&remote.access)?, remote.cache_bytes);
-        let store = self.workspaces.store();
-        // At the same place a volume that the bucket has lost must not keep new credentials out.
-        let is_known = self.settings.get().remote.is_some_and(|old| {
-            old.access.endpoint() == remote.access.endpoint()
-                && old.access.options.get("account_name")
-                    == remote.access.options.get("account_name")
-        });
-        let checked = if is_known { Ok(()) } else { store.check_bucket(&objects) };
-        checked.and_then(|()| probe(&objects)).map_err(Error::from).doing(format_args!("use {url}")).map_err(|error| {
-            match error.code.as_str() {
-                "remote" => error.hint("check the endpoint, the region and the credentials, and that the bucket exists"),
-                _ => error,
-            }
+        cloud::discover_region(&mut remote.access)?;
+        let secret = self.enter_remote(&remote).doing(format_args!("use {url}")).map_err(|error| match error.code.as_str() {
+            "remote" => error.hint("check the endpoint, the region and the credentials, and that the bucket exists"),
+            _ => error,
         })?;
-        self.settings.update(|settings| settings.remote = Some(remote))?;
-        connect(&self.workspaces, objects, cache_bytes)?;
+        let saved = Remote {
+            access: remote.access,
+            cache_bytes: remote.cache_bytes,
+            secret: secret.map(|secret| secret.spell()),
+        };
+        self.settings.update(|settings| settings.remote = Some(saved.clone()))?;
+        connect(&self.workspaces, &saved)?;
+        let store = self.workspaces.store();
         let discovered = store.remote().map_or(Ok(()), |remote| remote.discover());
         if worker.is_none() {
             *worker = Some(store.start_remote()?);
         }
         discovered.doing("attach every volume of the remote, which is set all the same")
+    }
+
+    /// Checks that the bucket will do, replaces its key if that is asked, and returns its secret.
+    fn enter_remote(&self, remote: &RemoteSettings) -> Result<Option<Secret>> {
+        let (old, open) = (self.settings.get().remote, || Objects::open(&remote.access));
+        let known = parse_secret(old.as_ref().and_then(|old| old.secret.as_ref()))?;
+        let (key, new_key) =
+            (parse_secret(remote.key.as_ref())?, parse_secret(remote.new_key.as_ref())?);
+        // At the same place a volume that the bucket has lost must not keep new credentials out.
+        let place = |access: &Access| {
+            [ENDPOINT, "account_name"].map(|name| access.options.get(name).cloned())
+        };
+        let is_same_place =
+            old.as_ref().is_some_and(|old| place(&old.access) == place(&remote.access));
+        if !is_same_place {
+            self.workspaces.store().check_bucket(&*bucket(open()?, known))?;
+        }
+        let secret = match (known, key) {
+            // It needs no key to renew its credentials, or to make up for one that is lost.
+            (Some(_), None) if is_same_place => check_reach(&open()?).map(|()| known)?,
+            (Some(_), None) => {
+                return Err(Error::new("bad_key", "it is encrypted, and no key is given")
+                    .hint("name its key with --key-file"));
+            }
+            _ => enter(&open()?, key.as_ref(), known)?,
+        };
+        if old.is_some() && secret != known {
+            return Err(Error::new(
+                "bad_key",
+                "it is not encrypted as it was, so it is not the same remote",
+            )
+            .hint("give the endpoint of that bucket"));
+        }
+        match secret.zip(new_key) {
+            Some((secret, new_key)) => replace_key(&open()?, &secret, &new_key)?,
+            None if new_key.is_some() => {
+                return Err(Error::new(
+                    "bad_key",
+                    "it is not encrypted, so it has no key to replace",
+                ));
+            }
+            None => {}
+        }
+        Ok(secret)
     }
 }

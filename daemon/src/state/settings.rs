@@ -5,7 +5,6 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use ramet_protocol::bucket::Access;
-use ramet_protocol::remote::RemoteSettings;
 use ramet_protocol::{Error, Result};
 use ramet_store::saved::Saved;
 use serde::{Deserialize, Serialize};
@@ -21,7 +20,7 @@ pub struct Settings {
     pub api: Api,
     /// The NBD socket, if it is not the one in the store.
     pub nbd: Option<PathBuf>,
-    pub remote: Option<RemoteSettings>,
+    pub remote: Option<Remote>,
     /// The way into each volume's upstream bucket, by the volume's id.
     pub upstreams: BTreeMap<String, Access>,
     pub metrics: Option<SocketAddr>,
@@ -32,6 +31,17 @@ pub struct Settings {
     /// What a later version wrote, kept for it.
     #[serde(flatten)]
     unknown: serde_json::Map<String, serde_json::Value>,
+}
+
+#[derive(Clone, Deserialize, PartialEq, Serialize)]
+#[serde(deny_unknown_fields)] // A version that cannot encrypt must not publish.
+pub struct Remote {
+    pub access: Access,
+    #[serde(default)]
+    pub cache_bytes: Option<u64>,
+    /// What its objects are encrypted under. The user's key only opens this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub secret: Option<String>,
 }
 
 /// Where a listener is.

@@ -11,7 +11,7 @@ use ramet_store::{Volume, VolumeId};
 
 use super::Daemon;
 use super::settings::SettingsFile;
-use crate::cloud::Shown;
+use crate::cloud::{Shown, discover_region};
 
 /// Comes before all that reads a file. It makes no request.
 pub fn restore(workspaces: &Workspaces, settings: &SettingsFile) {
@@ -40,7 +40,8 @@ fn open(access: &Access) -> Result<Arc<Shown>> {
 
 impl Daemon {
     /// Makes a volume that shows a bucket in place.
-    pub fn create_from_bucket(&self, name: &str, access: Access) -> Result<(Files, Exchanged)> {
+    pub fn create_from_bucket(&self, name: &str, mut access: Access) -> Result<(Files, Exchanged)> {
+        discover_region(&mut access)?;
         let (mut made, mut listed) = (None, Exchanged::default());
         let main = self.workspaces.create_volume_with(name, |main| {
             let shown = open(&access)?;
@@ -55,7 +56,7 @@ impl Daemon {
     }
 
     /// Gives this host credentials for a volume's upstream, in place of any that it had.
-    pub fn set_upstream(&self, volume: &Arc<Volume>, access: Access) -> Result<()> {
+    pub fn set_upstream(&self, volume: &Arc<Volume>, mut access: Access) -> Result<()> {
         let url = require_url(volume)?;
         if access.url.trim_end_matches('/') != url {
             return Err(Error::new(
@@ -64,6 +65,7 @@ impl Daemon {
             )
             .hint("to show another bucket, make another volume"));
         }
+        discover_region(&mut access)?;
         let shown = open(&access)?;
         self.save_upstream(volume.id(), access, shown)
     }

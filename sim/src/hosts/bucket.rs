@@ -98,7 +98,7 @@ impl Bucket for Connection {
         self.read("GET", |objects| {
             let bytes = objects.stored.get(key)?;
             let range = range.map_or(0..bytes.len(), |range| index(range.start)..index(range.end));
-            Some(bytes.get(range).unwrap_or_default().to_vec())
+            Some(bytes.get(range.start..range.end.min(bytes.len())).unwrap_or_default().to_vec())
         })
     }
 

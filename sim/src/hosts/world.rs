@@ -9,7 +9,7 @@ use fastrand::Rng;
 use parking_lot::Mutex;
 use ramet_fs::{Tree, Workspaces};
 use ramet_store::RefId;
-use ramet_store::remote::{HostId, Options};
+use ramet_store::remote::{Bucket, Encrypted, HostId, Options, Secret};
 
 use super::bucket::{Connection, Objects};
 use super::versions::Versions;
@@ -52,6 +52,7 @@ pub(super) struct World {
     pub violation: Mutex<Option<String>>,
     pub is_calm: AtomicBool,
     options: Options,
+    secret: Option<Secret>,
     /// The chances, in 256ths, that a request fails and that another host acts before it.
     failing: usize,
     racing: usize,
@@ -90,6 +91,7 @@ impl World {
             is_calm: AtomicBool::new(true),
             depth: AtomicU32::new(0),
             options,
+            secret: seed.is_multiple_of(2).then_some(Secret([7; 32])),
             traces,
         })
     }
@@ -121,7 +123,11 @@ impl World {
         let process = host.machine.start()?;
         let connection =
             Connection { world: Arc::downgrade(self), disk: host.machine.disk.clone() };
-        process.connect(Arc::new(connection), self.options.clone())?;
+        let bucket: Arc<dyn Bucket> = match self.secret {
+            Some(secret) => Arc::new(Encrypted(connection, secret)),
+            None => Arc::new(connection),
+        };
+        process.connect(bucket, self.options.clone())?;
         host.id = process.store().remote().map(|remote| remote.host());
         Ok(host.process.insert(process).clone())
     }

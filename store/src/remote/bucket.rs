@@ -4,14 +4,14 @@ use std::io;
 use std::ops::Range;
 
 use super::pack::PackId;
-use crate::{Error, Result, VolumeId};
+use crate::{Error, VolumeId};
 
 /// A flat store of objects that are written whole. Reads and listings show every finished write.
 ///
 /// A write that returns an error may have happened, or may yet happen. A request should give up
 /// once [`crate::waiting::check`] fails.
 pub trait Bucket: Send + Sync {
-    /// An object or a range of it; `None` if there is no such object.
+    /// An object, or as much of a range as it has; `None` if there is no such object.
     fn get(&self, key: &str, range: Option<Range<u64>>) -> io::Result<Option<Vec<u8>>>;
     /// Writes an object.
     fn put(&self, key: &str, bytes: Vec<u8>) -> io::Result<()>;
@@ -25,26 +25,13 @@ pub trait Bucket: Send + Sync {
 }
 
 pub(super) const VOLUMES: &str = "volumes";
-const PROBE: &str = "ramet";
 
 pub(super) fn failed(error: io::Error) -> Error {
-    Error::Remote(error.to_string())
-}
-
-/// Refuses a bucket that lets a put-if-absent replace an object.
-pub fn probe(bucket: &dyn Bucket) -> Result<()> {
-    for _ in 0..2 {
-        if !bucket
-            .create(PROBE, b"This is the remote of a Ramet store.\n".into())
-            .map_err(failed)?
-        {
-            return Ok(());
-        }
+    if error.kind() == io::ErrorKind::InvalidData {
+        Error::damaged(error.to_string())
+    } else {
+        Error::Remote(error.to_string())
     }
-    Err(Error::refused(
-        "the bucket ignores put-if-absent (If-None-Match), so hosts could overwrite each other",
-        "use a server that honours conditional writes, or a newer release of this one",
-    ))
 }
 
 /// The empty object by which other hosts find a volume.

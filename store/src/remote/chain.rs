@@ -148,7 +148,12 @@ impl Chain<'_> {
         let deltas = listing.deltas.iter().filter(|number| **number > floor.max(trusted.number));
         let full = jumps.then(|| self.key(floor, FULL_SUFFIX));
         let keys: Vec<_> = full.into_iter().chain(deltas.map(|at| self.key(*at, ""))).collect();
-        let mut objects = self.link.each(&keys, 5, |key| self.link.get(key, None))?.into_iter();
+        // One that cannot be decrypted is as damaged as one that cannot be decoded.
+        let get = |key: &String| match self.link.get(key, None) {
+            Err(Error::Damaged(_)) if key.ends_with(FULL_SUFFIX) => Ok(Some(Vec::new())),
+            got => got,
+        };
+        let mut objects = self.link.each(&keys, 5, get)?.into_iter();
         if jumps {
             let Some(full) = objects.next().flatten() else { return Ok((trusted, None)) };
             trusted = Arc::new(match State::decode(self.volume, &full) {

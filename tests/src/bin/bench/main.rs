@@ -57,6 +57,7 @@ const FAMILIES: &[Family] = &[
     ("egress", "a download through a guest's proxy", egress::run),
     ("attach", "requests to attach to a remote, and to publish", remote::attach),
     ("remote", "writing with a remote, and cold reads from it", remote::data),
+    ("encrypted", "publishing and cold reads under a key", remote::encrypted),
     ("hung", "local work beside readers of a bucket that hangs", stalls::hung),
     ("remote-guest", "a suspended guest that wakes on a second host", remote::guest),
 ];

@@ -125,7 +125,7 @@ pub fn data(report: &mut Report) {
         took
     });
     report.row(
-        "write and fsync 512 MiB, with a remote",
+        "write and fsync 512 MiB, with a remote that it does not wait for",
         with,
         "with none",
         without,
@@ -164,4 +164,42 @@ pub fn data(report: &mut Report) {
         [peak_memory_bytes(&ramet), peak_memory_of(bucket.minio.pid())].map(Figure::bytes);
     let target = Target::AtMost(Figure::bytes(512 << 20));
     report.row("peak memory, a volume of ten times its cache", ours, "MinIO", theirs, target);
+}
+
+pub fn encrypted(report: &mut Report) {
+    let bucket = bucket();
+    let (source, key) = (bucket.home.dir().join("big"), bucket.home.dir().join("key"));
+    bucket.home.sh(".", "head -c 256M /dev/urandom > big");
+    let prefix = |contestant, round| match contestant {
+        0 => format!("encrypted-{round} --key-file {}", key.display()),
+        _ => format!("plain-{round}"),
+    };
+    let [ours, theirs] = medians(ROUNDS, |contestant, round| {
+        let ramet = start();
+        ramet.sh(
+            ".",
+            &format!(
+                "ramet create app; cp {source:?} store.mnt/app/main; sync -f store.mnt/app/main ."
+            ),
+        );
+        time(|| {
+            bucket.run(&ramet, &format!("remote set s3://team/{}", prefix(contestant, round))).ok();
+            ramet.ok("sync")
+        })
+    });
+    report.row("publish 256 MiB, encrypted", ours, "in the clear", theirs, Target::Ratio(1.15));
+    let [ours, theirs] = medians(ROUNDS, |contestant, _| {
+        let reader = host(&bucket, &prefix(contestant, 0));
+        reader.sh(".", "sync -f .");
+        let took = time(|| reader.sh(".", "cat store.mnt/app/main/big > /dev/null"));
+        reader.sh(".", &format!("cmp {source:?} store.mnt/app/main/big"));
+        took
+    });
+    report.row(
+        "cold read of that on a second host",
+        ours,
+        "in the clear",
+        theirs,
+        Target::Ratio(1.15),
+    );
 }

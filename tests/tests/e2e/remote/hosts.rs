@@ -156,6 +156,7 @@ fn a_store_restored_from_an_old_copy_does_not_publish_over_newer_work() {
     a.sh(".", "rm -r store; mv copy store");
     a.serve("");
     a.fails("sync").says(1, &["a copy of this store"]);
+    assert!(a.fails("doctor").stdout.contains("FAIL  remote  cannot publish app"));
     b.ok("sync");
     assert_eq!(read(&b, "app/main/note"), "newer");
 }

@@ -1,5 +1,6 @@
 //! The remote, on a directory, on MinIO behind a proxy that makes faults, on Azurite, and on a mock of GCS.
 
+mod encrypted;
 mod faults;
 mod gcs;
 mod hosts;

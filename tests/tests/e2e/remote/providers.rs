@@ -1,6 +1,6 @@
 //! Each kind of bucket, and the ways to name it and to get into it.
 
-use ramet_tests::{Azurite, Bucket, Outcome, Ramet, free_address};
+use ramet_tests::{Azurite, Bucket, Minio, Outcome, Ramet, free_address};
 
 use super::{DEADLINE, Directory, outlives_its_host};
 
@@ -110,4 +110,62 @@ fn a_store_cannot_be_its_own_remote() {
     ramet.try_sh("", own_gateway).says(1, &["its own remote", "ramet env"]);
     ramet.fails("remote show").says(1, &["has no remote"]);
     assert_eq!(ramet.ok("ls app"), "");
+}
+
+#[test]
+fn credentials_that_keep_expiring_never_interrupt_publishing() {
+    let (bucket, ramet) = (Bucket::start(DEADLINE), Ramet::start());
+    let process = format!(
+        r#"echo "{{\"Version\": 1, \"AccessKeyId\": \"tester\", \"SecretAccessKey\": \"{}\", \"Expiration\": \"$(date -ud '4 sec' +%FT%T.%NZ)\"}}""#,
+        Bucket::SECRET
+    );
+    let config = format!(
+        "[default]\ncredential_process = sh {}/process\nendpoint_url = {}\n",
+        ramet.dir().display(),
+        bucket.proxy.endpoint
+    );
+    ramet.sh("", "mkdir .aws");
+    std::fs::write(
+        ramet.dir().join("process"),
+        format!("echo >>$0.calls\ntest ! -e $0.fails || {{ rm $0.fails; exit 1; }}\n{process}\n"),
+    )
+    .unwrap();
+    std::fs::write(ramet.dir().join(".aws/config"), config).unwrap();
+    Outcome::of(ramet.command("remote set s3://team").env_clear().env("HOME", ramet.dir())).ok();
+    ramet.sh(
+        "",
+        "ramet create app; ramet set app durability=remote; touch process.fails
+         until [ $(wc -l <process.calls) -ge 6 ]; do date +%N | dd of=store.mnt/app/main/note conv=fsync status=none; done",
+    );
+    ramet.restart();
+    ramet.ok("sync");
+    assert!(
+        !std::fs::read_to_string(ramet.store().join("settings.json"))
+            .unwrap()
+            .contains(Bucket::SECRET)
+    );
+}
+
+#[test]
+fn the_region_of_a_bucket_is_discovered() {
+    let (home, ramet) = (Ramet::with_deadline(DEADLINE), Ramet::start());
+    let minio = Minio::start_in(&home, "team", ["tester", Bucket::SECRET], "eu-west-3");
+    let mut set = ramet.command("remote set s3://team");
+    minio
+        .admit(&mut set, &format!("http://{}", minio.address))
+        .env_remove("AWS_REGION")
+        .env_remove("AWS_DEFAULT_REGION");
+    Outcome::of(set.env("HOME", ramet.dir())).ok();
+    ramet.sh("", "ramet create app; ramet sync");
+}
+
+#[test]
+fn azure_takes_a_connection_string_with_a_signature_alone() {
+    let (azurite, ramet) = (Azurite::start(), Ramet::start());
+    let mut set = ramet.command("remote set az://team/prefix");
+    Outcome::of(
+        set.env_clear().env("AZURE_STORAGE_CONNECTION_STRING", azurite.signed_connection()),
+    )
+    .ok();
+    ramet.sh("", "ramet create app; ramet sync");
 }
