@@ -113,6 +113,7 @@ pub(crate) enum Chore {
     Attest,
     Flush,
     Collect,
+    Rest,
 }
 
 /// One operation on one volume.
@@ -170,7 +171,10 @@ impl Op {
     pub fn syncs(&self) -> bool {
         !matches!(
             self,
-            Self::Edit { .. } | Self::Stage { .. } | Self::Pin { .. } | Self::Chore(Chore::Attest)
+            Self::Edit { .. }
+                | Self::Stage { .. }
+                | Self::Pin { .. }
+                | Self::Chore(Chore::Attest | Chore::Rest)
         )
     }
 

@@ -42,6 +42,10 @@ fn do_chore(volume: &Volume, chore: Chore) -> Result<()> {
     Ok(match chore {
         Chore::Sync => volume.sync(),
         Chore::Attest => volume.attest(),
+        Chore::Rest => {
+            volume.rest();
+            Ok(())
+        }
         Chore::Flush => volume.flush(),
         Chore::Collect => volume.collect().map(drop),
     }?)

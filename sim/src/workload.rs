@@ -86,7 +86,8 @@ impl Workload<'_> {
     }
 
     fn chore(&mut self) -> Chore {
-        [Chore::Sync, Chore::Sync, Chore::Attest, Chore::Flush, Chore::Collect][self.rng.usize(..5)]
+        [Chore::Sync, Chore::Sync, Chore::Attest, Chore::Flush, Chore::Collect, Chore::Rest]
+            [self.rng.usize(..6)]
     }
 
     fn upload_branch(&self) -> Option<String> {

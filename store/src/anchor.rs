@@ -4,7 +4,7 @@
 //! - A slot is written only after everything that it names is synced.
 //! - Either slot leads to the same state: the older one just replays more log.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::address::{Address, BLOCK, BLOCK_BYTES};
@@ -85,7 +85,9 @@ impl Anchor {
 }
 
 pub(crate) struct AnchorFile {
-    file: Arc<dyn DiskFile>,
+    path: PathBuf,
+    /// None while the volume rests.
+    file: Option<Arc<dyn DiskFile>>,
     newest: Anchor,
 }
 
@@ -96,14 +98,15 @@ impl AnchorFile {
     }
 
     pub fn open(disk: &dyn Disk, directory: &Path) -> Result<Self> {
-        let file = disk.open(&directory.join(FILE_NAME))?;
+        let path = directory.join(FILE_NAME);
+        let file = disk.open(&path)?;
         // A killed daemon may have left the newer slot in the kernel's cache alone.
         file.sync()?;
         let slots = read_slots(&*file)?;
         let newest = slots.iter().flatten().max_by_key(|slot| slot.generation).cloned();
         let newest =
             newest.ok_or_else(|| Error::damaged("both slots of the anchor are unreadable"))?;
-        let mut anchor = Self { file, newest };
+        let mut anchor = Self { path, file: Some(file), newest };
         // A slot that a crash tore would leave the other as the only copy until the next flush.
         anchor.rewrite_bad(&slots)?;
         Ok(anchor)
@@ -113,9 +116,26 @@ impl AnchorFile {
         &self.newest
     }
 
+    /// Lets go of the file. False if it had done so already.
+    pub fn rest(&mut self) -> bool {
+        self.file.take().is_some()
+    }
+
+    /// Must come before a repair or a write. Its failure changes nothing.
+    pub fn wake(&mut self, disk: &dyn Disk) -> Result<()> {
+        if self.file.is_none() {
+            self.file = Some(disk.open(&self.path)?);
+        }
+        Ok(())
+    }
+
+    fn file(&self) -> Result<&dyn DiskFile> {
+        self.file.as_deref().ok_or(Error::Gone)
+    }
+
     /// Reads the slots from the disk, and writes each bad one again. Returns how many there were.
     pub fn repair(&mut self) -> Result<usize> {
-        self.rewrite_bad(&read_slots(&*self.file)?)
+        self.rewrite_bad(&read_slots(self.file()?)?)
     }
 
     fn rewrite_bad(&mut self, slots: &Slots) -> Result<usize> {
@@ -134,8 +154,8 @@ impl AnchorFile {
     /// Writes over the older slot.
     pub fn write(&mut self, mut anchor: Anchor) -> Result<()> {
         anchor.generation = self.newest.generation.wrapping_add(1);
-        self.file.write_at(anchor.generation % 2 * u64::from(BLOCK), &anchor.encode())?;
-        self.file.sync()?;
+        self.file()?.write_at(anchor.generation % 2 * u64::from(BLOCK), &anchor.encode())?;
+        self.file()?.sync()?;
         self.newest = anchor;
         Ok(())
     }

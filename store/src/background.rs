@@ -73,6 +73,9 @@ impl Store {
             FLUSH_PERIOD,
             |volume, last| {
                 let due = volume.wants_flush() || last.ended.elapsed() >= FLUSH_PERIOD;
+                if due && volume.shared.is_crowded() && volume.is_flushed() {
+                    volume.rest();
+                }
                 if due { volume.flush().map(|()| true) } else { Ok(false) }
             },
         )?;

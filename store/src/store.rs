@@ -27,6 +27,7 @@ use crate::{
 const FORMAT_FILE: &str = "format";
 const FORMAT_PREFIX: &str = "ramet-store ";
 const VOID_SUFFIX: &str = ".void";
+const VOLUMES_KEPT_OPEN: usize = 16;
 
 /// What the volumes of a store share.
 pub(crate) struct Shared {
@@ -51,6 +52,11 @@ impl Shared {
         let mut opened = self.opened.lock();
         opened.retain(|volume| volume.strong_count() > 0);
         opened.iter().filter_map(Weak::upgrade).collect()
+    }
+
+    /// Whether idle volumes should let go of their files. A few keep theirs, and so can write with no descriptor left.
+    pub fn is_crowded(&self) -> bool {
+        self.opened.lock().len() > VOLUMES_KEPT_OPEN
     }
 
     pub fn space(&self) -> Result<Space> {

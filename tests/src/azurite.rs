@@ -10,7 +10,8 @@ const KEY: &str = "a2V5LWZvci1sb29wYmFjaw==";
 /// A server with the empty container `team`. It ends with its sandbox, when this is dropped.
 pub struct Azurite {
     home: Ramet,
-    address: SocketAddr,
+    /// Where it listens.
+    pub address: SocketAddr,
 }
 
 impl Azurite {
@@ -38,8 +39,12 @@ impl Azurite {
 
     /// Gives a command this server's key and endpoint, and nothing else.
     pub fn admit<'a>(&self, command: &'a mut Command) -> &'a mut Command {
-        let endpoint = format!("http://{}/tester", self.address);
-        let connection = format!("AccountName=tester;AccountKey={KEY};BlobEndpoint={endpoint}");
+        Self::admit_through(&format!("http://{}", self.address), command)
+    }
+
+    /// The same, with the URL of a proxy.
+    pub fn admit_through<'a>(url: &str, command: &'a mut Command) -> &'a mut Command {
+        let connection = format!("AccountName=tester;AccountKey={KEY};BlobEndpoint={url}/tester");
         command.env_clear().env("AZURE_STORAGE_CONNECTION_STRING", connection)
     }
 

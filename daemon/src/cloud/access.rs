@@ -14,8 +14,10 @@ use object_store::prefix::PrefixStore;
 use object_store::{BackoffConfig, ClientOptions, ObjectStore, RetryConfig};
 use ramet_protocol::bucket::{AWS_PROFILE, Access, ENDPOINT, Provider, parse};
 use ramet_protocol::{Error, Result};
+use tokio::sync::OnceCell;
 
 use super::aws::Profile;
+use super::direct::{Direct, Signer};
 use super::exact;
 
 /// For a request.
@@ -46,7 +48,15 @@ fn require_credentials(access: &Access, found: bool, hint: &str) -> Result<()> {
         .hint(format!("{hint}; or pass --instance-credentials to use this machine's role")))
 }
 
-pub(super) fn build(access: &Access) -> Result<Arc<dyn ObjectStore>> {
+/// The way to a bucket.
+#[derive(Clone)]
+pub(super) struct Opened {
+    pub store: Arc<dyn ObjectStore>,
+    /// The way to the whole bucket for the requests that `store` lacks.
+    pub direct: Option<Arc<Direct>>,
+}
+
+pub(super) fn build(access: &Access) -> Result<Opened> {
     let (provider, bucket, prefix) = parse(&access.url)?;
     let has = |name: &str| access.options.contains_key(name);
     let is_plain = access.endpoint().is_some_and(|url| url.starts_with("http://"));
@@ -65,7 +75,7 @@ pub(super) fn build(access: &Access) -> Result<Arc<dyn ObjectStore>> {
     let client = ClientOptions::new().with_allow_http(is_plain).with_timeout(TIMEOUT);
     macro_rules! build {
         ($builder:expr, $endpoint:expr) => {{
-            let mut builder = $builder.with_retry(retry).with_client_options(client);
+            let mut builder = $builder.with_retry(retry).with_client_options(client.clone());
             builder = builder.with_http_connector(exact::Connector);
             for (name, value) in
                 access.options.iter().filter(|(name, _)| !AWS_PROFILE.contains(&name.as_str()))
@@ -73,13 +83,19 @@ pub(super) fn build(access: &Access) -> Result<Arc<dyn ObjectStore>> {
                 let name = if name == ENDPOINT { $endpoint } else { name };
                 builder = builder.with_config(name.parse().map_err(Error::misuse)?, value);
             }
-            Arc::new(PrefixStore::new(
-                builder.build().map_err(Error::misuse)?,
-                Path::parse(prefix).map_err(Error::misuse)?,
-            ))
+            builder.build().map_err(Error::misuse)?
         }};
     }
-    Ok(match provider {
+    let opened = |store: Arc<dyn ObjectStore>, direct: Option<(String, Signer)>| {
+        let direct = direct.map(|(usual, signer)| {
+            let url =
+                format!("{}/{bucket}", access.endpoint().unwrap_or(&usual).trim_end_matches('/'));
+            Arc::new(Direct { url, signer, options: client.clone(), client: OnceCell::new() })
+        });
+        let store = Arc::new(PrefixStore::new(store, Path::parse(prefix).map_err(Error::misuse)?));
+        Ok(Opened { store, direct })
+    };
+    match provider {
         Provider::S3 => {
             let has_role = has("web_identity_token_file") && has("role_arn");
             require_credentials(
@@ -92,12 +108,17 @@ pub(super) fn build(access: &Access) -> Result<Arc<dyn ObjectStore>> {
             // Packs and manifests carry digests of their own.
             let builder =
                 AmazonS3Builder::new().with_bucket_name(bucket).with_unsigned_payload(!is_plain);
-            build!(
+            let store = build!(
                 Profile::of(access)
                     .into_iter()
                     .fold(builder, |builder, profile| builder.with_credentials(Arc::new(profile))),
                 ENDPOINT
-            )
+            );
+            let region =
+                access.options.get("region").map_or("us-east-1", |region| region).to_owned();
+            let usual = format!("https://s3.{region}.amazonaws.com");
+            let signer = Signer::S3 { credentials: store.credentials().clone(), region };
+            opened(Arc::new(store), Some((usual, signer)))
         }
         Provider::Google => {
             require_credentials(
@@ -105,7 +126,13 @@ pub(super) fn build(access: &Access) -> Result<Arc<dyn ObjectStore>> {
                 has("service_account_key") || has("application_credentials"),
                 "set GOOGLE_APPLICATION_CREDENTIALS, or run `gcloud auth application-default login`",
             )?;
-            build!(GoogleCloudStorageBuilder::new().with_bucket_name(bucket), "base_url")
+            opened(
+                Arc::new(build!(
+                    GoogleCloudStorageBuilder::new().with_bucket_name(bucket),
+                    "base_url"
+                )),
+                None,
+            )
         }
         Provider::Azure => {
             let kind = AZURE_CREDENTIALS.into_iter().find(|name| has(name));
@@ -116,11 +143,16 @@ pub(super) fn build(access: &Access) -> Result<Arc<dyn ObjectStore>> {
             )?;
             let key = "credential_type".parse().map_err(Error::misuse)?;
             let builder = MicrosoftAzureBuilder::new().with_container_name(bucket);
-            build!(builder.with_config(key, kind.unwrap_or("auto")), ENDPOINT)
+            let store = build!(builder.with_config(key, kind.unwrap_or("auto")), ENDPOINT);
+            let account = access.options.get("account_name").cloned().unwrap_or_default();
+            let usual = format!("https://{account}.blob.core.windows.net");
+            let signer = Signer::Azure { credentials: store.credentials().clone(), account };
+            opened(Arc::new(store), Some((usual, signer)))
         }
         Provider::Local => {
             let local = LocalFileSystem::new_with_prefix(prefix);
-            Arc::new(local.map_err(|error| Error::new("remote", error))?.with_fsync(true))
+            let local = local.map_err(|error| Error::new("remote", error))?;
+            Ok(Opened { store: Arc::new(local.with_fsync(true)), direct: None })
         }
-    })
+    }
 }

@@ -1,10 +1,15 @@
-//! Three things that `object_store` cannot do, done beneath it, on the requests that it has signed.
+//! What `object_store` cannot do, done beneath it, on the requests that it has signed.
 //!
 //! - Its `Path` trims some keys, and one that it cannot hold fails a whole listing. So in a listing
 //!   each key is replaced by a spelling in hexadecimal before it is parsed.
 //! - It sends no condition with a delete, or with the end of a multipart upload.
 //! - All requests of one client have the same timeout.
+//! - It fails on a header that is not ASCII, and lets a server unpack an object that is stored as gzip.
 
+use std::sync::Arc;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use http::header::ACCEPT_ENCODING;
 use http::{HeaderName, HeaderValue};
 use object_store::ClientOptions;
 use object_store::client::{
@@ -14,13 +19,17 @@ use object_store::client::{
 
 use tokio::sync::OnceCell;
 
+use super::direct::Direct;
+
 /// What to do to the requests of one call.
 #[derive(Clone)]
 pub enum Extra {
     SpellKeys,
     /// Its caller keeps the time.
     Untimed,
-    Condition(HeaderName, HeaderValue),
+    Condition(HeaderName, HeaderValue, Option<Arc<Direct>>),
+    /// Asks for an object as it is stored, where the server would unpack it.
+    AsStored,
 }
 
 tokio::task_local!(static EXTRA: Option<Extra>);
@@ -58,9 +67,23 @@ impl HttpService for Service {
         let query = request.uri().query().unwrap_or_default();
         let has = |start: &str| query.split('&').any(|pair| pair.starts_with(start));
         let is_listing = has("list-type=") || has("comp=list");
-        let is_write = request.method() == http::Method::DELETE || has("uploadId=");
-        if let (Some(Extra::Condition(name, value)), true) = (&extra, is_write) {
-            request.headers_mut().insert(name, value.clone());
+        let is_write =
+            request.method() == http::Method::DELETE || has("uploadId=") || has("comp=blocklist");
+        let is_read = matches!(*request.method(), http::Method::GET | http::Method::HEAD);
+        match &extra {
+            Some(Extra::Condition(name, value, direct)) if is_write => {
+                request.headers_mut().insert(name, value.clone());
+                if let Some(direct) = direct {
+                    direct
+                        .sign_again(&mut request)
+                        .await
+                        .map_err(|error| HttpError::new(HttpErrorKind::Unknown, error))?;
+                }
+            }
+            Some(Extra::AsStored) if is_read => {
+                request.headers_mut().insert(ACCEPT_ENCODING, HeaderValue::from_static("gzip"));
+            }
+            _ => {}
         }
         let untimed = async || {
             ReqwestConnector::default().connect(&self.options.clone().with_timeout_disabled())
@@ -73,7 +96,13 @@ impl HttpService for Service {
                 .map_err(|error| HttpError::new(HttpErrorKind::Unknown, error))?,
             _ => &self.timed,
         };
-        let response = client.execute(request).await?;
+        let mut response = client.execute(request).await?;
+        for value in response.headers_mut().values_mut().filter(|value| value.to_str().is_err()) {
+            // RFC 2047, in which S3 itself gives and takes such values.
+            let spelled = format!("=?UTF-8?B?{}?=", BASE64_STANDARD.encode(&*value));
+            *value =
+                spelled.try_into().map_err(|error| HttpError::new(HttpErrorKind::Decode, error))?;
+        }
         if !(matches!(extra, Some(Extra::SpellKeys))
             && is_listing
             && response.status().is_success())

@@ -2,6 +2,7 @@
 
 mod access;
 mod aws;
+mod direct;
 mod exact;
 mod patience;
 mod uplink;
@@ -32,7 +33,7 @@ const MAX_REQUESTS: usize = 512;
 /// The objects under one prefix of one bucket.
 pub struct Objects {
     /// Why it could not be opened, if so. Every request then fails with that.
-    store: Result<Arc<dyn ObjectStore>>,
+    opened: Result<access::Opened>,
     secrets: Vec<String>,
     /// Each request in flight takes a descriptor.
     turns: Arc<Semaphore>,
@@ -58,7 +59,7 @@ impl Objects {
 
     /// Says why it could not be opened, if it could not.
     fn check(&self) -> Result<()> {
-        if let Err(error) = &self.store {
+        if let Err(error) = &self.opened {
             let mut error = error.clone();
             error.message = self.scrub(&error.message);
             return Err(error);
@@ -73,7 +74,7 @@ impl Objects {
         let _ = tokio_rustls::rustls::crypto::ring::default_provider().install_default();
         let turns = Arc::new(Semaphore::new(descriptor_share(8, MAX_REQUESTS)));
         Self {
-            store: access::build(access),
+            opened: access::build(access),
             secrets: access::secrets(access),
             turns,
             patience: Patience::default(),
@@ -109,8 +110,11 @@ impl Objects {
     where
         F: Future<Output = object_store::Result<T>> + Send + 'static,
     {
-        let store =
-            self.store.clone().map_err(|error| io::Error::other(self.scrub(&error.message)))?;
+        let store = self
+            .opened
+            .clone()
+            .map_err(|error| io::Error::other(self.scrub(&error.message)))?
+            .store;
         let (request, (sender, receiver)) = (request(store), std::sync::mpsc::sync_channel(1));
         let turns = self.turns.clone();
         let task = runtime()?.spawn(async move {

@@ -1,5 +1,6 @@
 //! A bucket that a volume shows in place: conditional reads and writes of other people's objects.
 
+use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -11,18 +12,21 @@ use object_store::{
     Attribute, Attributes, Error as Failure, GetOptions, MultipartUpload, ObjectMeta, ObjectStore,
     ObjectStoreExt, PutMode, PutMultipartOptions, PutOptions, UpdateVersion,
 };
+use parking_lot::Mutex;
 use ramet_fs::upstream::{ForeignObject, Listed, Upstream};
 use ramet_fs::{Ino, Timestamp, Tree};
 use ramet_protocol::Error;
 use ramet_protocol::bucket::{Provider, parse};
-use ramet_store::{Error as StoreError, Result, waiting};
+use ramet_store::{Error as StoreError, ObjectId, Result, waiting};
 
+use super::direct::Direct;
 use super::exact::{self, Extra};
 use super::{Access, Objects};
 
 /// A larger file is uploaded in parts of at least this size.
 const PART_BYTES: u64 = 16 << 20;
 const MAX_PARTS: u64 = 10_000;
+const MAX_KNOWN_VERSIONS: usize = 4096;
 
 /// The objects under the prefix of a URL.
 pub struct Shown {
@@ -31,6 +35,10 @@ pub struct Shown {
     provider: Provider,
     /// Empty, or with a slash at its end.
     prefix: String,
+    /// For every read.
+    reading: Option<Extra>,
+    /// The version ids of objects that have been replaced, and read since.
+    version_ids: Mutex<HashMap<ObjectId, String>>,
 }
 
 /// The key's object as a request has just found it.
@@ -79,7 +87,11 @@ impl Shown {
         whole.url = format!("{scheme}://{bucket}");
         let prefix = prefix.trim_matches('/');
         let prefix = if prefix.is_empty() { String::new() } else { format!("{prefix}/") };
-        Ok(Self { objects: Objects::open_or_failing(&whole), provider, prefix })
+        let unpacks = provider == Provider::Google
+            || access.endpoint().is_some_and(|url| url.contains(".r2.cloudflarestorage.com"));
+        let (objects, reading) =
+            (Objects::open_or_failing(&whole), unpacks.then_some(Extra::AsStored));
+        Ok(Self { objects, provider, prefix, reading, version_ids: Mutex::default() })
     }
 
     /// Fails unless the credentials list the bucket.
@@ -111,23 +123,77 @@ impl Shown {
 
     fn find(&self, key: &str) -> Result<Option<Found>> {
         let (path, options) = (self.path(key)?, GetOptions::new().with_head(true));
-        self.call(None, |store| async move {
+        self.call(self.reading.clone(), |store| async move {
             let found = unless_changed(store.get_opts(&path, options).await)?;
             Ok(found.map(|found| Found { meta: found.meta, attributes: found.attributes }))
         })
     }
 
-    /// That the key still has `found`, where the provider takes this after the request is signed.
+    fn direct(&self) -> Option<Arc<Direct>> {
+        self.objects.opened.as_ref().ok()?.direct.clone()
+    }
+
+    /// Every version that the bucket keeps of a key, or of all keys, with its id.
+    fn versions(&self, key: Option<&str>) -> Result<Vec<(ForeignObject, String)>> {
+        let Some(direct) = self.direct() else { return Ok(Vec::new()) };
+        let (start, is_one) =
+            (format!("{}{}", self.prefix, key.unwrap_or_default()), key.is_some());
+        let all =
+            self.call(
+                None,
+                |_| async move { direct.versions(&start, is_one.then_some(&start)).await },
+            )?;
+        let described = all.into_iter().filter_map(|version| {
+            let (key, etag) =
+                (version.key.strip_prefix(&self.prefix)?.into(), bare(Some(&version.e_tag)));
+            Some((ForeignObject { key, size: version.size, etag }, version.version_id))
+        });
+        Ok(described.collect())
+    }
+
+    /// A range of the key's present version, or of the one with an id. `None` unless that is `object`.
+    fn read(
+        &self,
+        object: &ForeignObject,
+        version_id: Option<String>,
+        range: Range<u64>,
+    ) -> Result<Option<Vec<u8>>> {
+        let (path, wanted) = (self.path(&object.key)?, object.clone());
+        let options = GetOptions::new()
+            .with_range(Some(range))
+            .with_if_match(Some(quoted(&object.etag)))
+            .with_version(version_id);
+        let result = self.call(self.reading.clone(), |store| async move {
+            match unless_changed(store.get_opts(&path, options).await)? {
+                // A server may ignore the condition.
+                Some(found) if describe(&wanted.key, &found.meta) == wanted => {
+                    Ok(unless_changed(found.bytes().await)?.map(Vec::from))
+                }
+                _ => Ok(None),
+            }
+        });
+        match result {
+            // Some servers refuse the range of an object that has shrunk before they look at the ETag.
+            Err(StoreError::Upstream(why))
+                if why.contains("416") && self.head(&object.key)?.as_ref() != Some(object) =>
+            {
+                Ok(None)
+            }
+            result => result,
+        }
+    }
+
+    /// That the key still has `found`.
     fn condition(&self, found: Option<&Found>) -> Option<Extra> {
         let (name, value) = match (self.provider, found) {
-            (Provider::S3, None) => (IF_NONE_MATCH, "*".to_owned()),
-            (Provider::S3, Some(found)) => (IF_MATCH, found.meta.e_tag.clone()?),
+            (Provider::S3 | Provider::Azure, None) => (IF_NONE_MATCH, "*".to_owned()),
+            (Provider::S3 | Provider::Azure, Some(found)) => (IF_MATCH, found.meta.e_tag.clone()?),
             (Provider::Google, Some(found)) => {
                 (HeaderName::from_static("x-goog-if-generation-match"), found.meta.version.clone()?)
             }
             _ => return None,
         };
-        Some(Extra::Condition(name, HeaderValue::try_from(value).ok()?))
+        Some(Extra::Condition(name, HeaderValue::try_from(value).ok()?, self.direct()))
     }
 
     /// Sends the parts of a large file, and ends the upload if the key still has `old`. Returns
@@ -148,12 +214,13 @@ impl Shown {
                 })
             })?;
         }
-        // The upload may have taken long, and not every provider takes a condition at its end.
+        // The upload may have taken long, and Google takes no condition at its end.
         let found = self.find(key)?;
         if found.as_ref().map(|found| describe(key, &found.meta)).as_ref() != old {
             return Ok(None);
         }
-        let condition = self.condition(found.as_ref()).filter(|_| self.provider == Provider::S3);
+        let condition =
+            self.condition(found.as_ref()).filter(|_| self.provider != Provider::Google);
         let upload = upload.clone();
         let ended = self.call(condition, |_| async move { upload.lock().await.complete().await });
         match ended {
@@ -188,27 +255,25 @@ impl Upstream for Shown {
     }
 
     fn get(&self, object: &ForeignObject, range: Range<u64>) -> Result<Option<Vec<u8>>> {
-        let (path, wanted) = (self.path(&object.key)?, object.clone());
-        let options =
-            GetOptions::new().with_range(Some(range)).with_if_match(Some(quoted(&object.etag)));
-        let result = self.call(None, |store| async move {
-            match unless_changed(store.get_opts(&path, options).await)? {
-                // A server may ignore the condition.
-                Some(found) if describe(&wanted.key, &found.meta) == wanted => {
-                    Ok(unless_changed(found.bytes().await)?.map(Vec::from))
-                }
-                _ => Ok(None),
-            }
-        });
-        match result {
-            // Some servers refuse the range of an object that has shrunk before they look at the ETag.
-            Err(StoreError::Upstream(why))
-                if why.contains("416") && self.head(&object.key)?.as_ref() != Some(object) =>
-            {
-                Ok(None)
-            }
-            result => result,
+        let known = self.version_ids.lock().get(&object.id()).cloned();
+        if let Some(bytes) = self.read(object, known, range.clone())? {
+            return Ok(Some(bytes));
         }
+        let versions = self.versions(Some(&object.key))?;
+        let Some((_, id)) = versions.into_iter().find(|(version, _)| version == object) else {
+            return Ok(None);
+        };
+        let mut ids = self.version_ids.lock();
+        if ids.len() >= MAX_KNOWN_VERSIONS {
+            ids.clear();
+        }
+        ids.insert(object.id(), id.clone());
+        drop(ids);
+        self.read(object, Some(id), range)
+    }
+
+    fn list_versions(&self) -> Result<Vec<ForeignObject>> {
+        Ok(self.versions(None)?.into_iter().map(|(object, _)| object).collect())
     }
 
     fn put(
@@ -271,6 +336,10 @@ impl Upstream for Shown {
             return Ok(false);
         }
         let path = self.path(&object.key)?;
+        if let (Provider::Azure, Some(direct)) = (self.provider, self.direct()) {
+            let etag = quoted(&object.etag);
+            return self.call(None, |_| async move { direct.delete(&path, &etag).await });
+        }
         self.call(self.condition(Some(&found)), |store| async move {
             Ok(unless_changed(store.delete(&path).await)?.is_some())
         })

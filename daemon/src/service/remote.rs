@@ -115,6 +115,7 @@ impl Service {
         };
         // A volume that fails does not hold up the others.
         let outcomes: Vec<_> = names.iter().map(exchange).collect();
+        self.remote().iter().for_each(Remote::tell_news);
         outcomes.into_iter().map(|volume| Ok(publication_view(&*volume?))).collect()
     }
 

@@ -63,10 +63,13 @@ impl Publisher {
         if self.worker.lock().take().is_none() {
             return;
         }
-        let (volumes, (sender, receiver)) = (workspaces.store().open_volumes(), mpsc::channel());
+        let (store, (sender, receiver)) = (workspaces.store().clone(), mpsc::channel());
         std::thread::spawn(move || {
+            let volumes = store.open_volumes();
             let waiting = volumes.iter().filter(|volume| volume.publication().lag.is_some());
-            sender.send(waiting.filter(|volume| volume.publish().is_err()).count())
+            let failed = waiting.filter(|volume| volume.publish().is_err()).count();
+            store.remote().inspect(|remote| remote.tell_news());
+            sender.send(failed)
         });
         if receiver.recv_timeout(FAREWELL) != Ok(0) {
             tracing::warn!("not everything is published; the next start goes on with it");

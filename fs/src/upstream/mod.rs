@@ -43,9 +43,13 @@ pub struct Listed {
 pub trait Upstream: Send + Sync {
     /// Every object.
     fn list(&self) -> ramet_store::Result<Vec<Listed>>;
+    /// Every version, in a bucket that keeps those which are replaced or deleted.
+    fn list_versions(&self) -> ramet_store::Result<Vec<ForeignObject>> {
+        Ok(Vec::new())
+    }
     /// The object that has a key now.
     fn head(&self, key: &str) -> ramet_store::Result<Option<ForeignObject>>;
-    /// A range of that very version; `None` if the key has another, or none.
+    /// A range of that very version; `None` if the bucket no longer has it.
     fn get(
         &self,
         object: &ForeignObject,
@@ -215,8 +219,12 @@ impl Workspaces {
             return Ok(HashSet::new());
         }
         let mut lost = volume.foreign_objects()?;
-        for listed in self.upstreams.bucket(volume)?.list()? {
+        let bucket = self.upstreams.bucket(volume)?;
+        for listed in bucket.list()? {
             lost.remove(&listed.object.id());
+        }
+        if !lost.is_empty() {
+            bucket.list_versions()?.iter().for_each(|version| _ = lost.remove(&version.id()));
         }
         let copies = kept::Copies::of(volume)?;
         let lost = lost.into_iter().map(|id| Ok(copies.find(id)?.is_none().then_some(id)));

@@ -127,7 +127,7 @@ impl Pusher<'_> {
         }
         for (id, object) in objects.iter().filter(|(_, object)| step.old.as_ref() != Some(object)) {
             if Copies::of(self.volume)?.find(*id)?.is_none()
-                && self.bucket.head(&object.key)?.as_ref() != Some(object)
+                && self.bucket.get(object, 0..1)?.is_none()
             {
                 return Ok(false);
             }

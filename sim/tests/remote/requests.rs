@@ -43,3 +43,39 @@ fn a_sequential_reader_is_fetched_ahead_of_in_merged_ranges() {
     });
     assert!(requests < 256 / 3, "{requests} requests for 256 chunks");
 }
+
+#[test]
+fn a_thousand_idle_volumes_take_few_requests_and_a_change_is_still_heard_at_once() {
+    let (bucket, a) = start();
+    for number in 1..1000 {
+        a.0.create_volume(&format!("idle-{number}")).unwrap();
+    }
+    let cycle = |host: &Host, number| assert!(host.0.store().remote().unwrap().cycle(number));
+    cycle(&a, 1);
+    let b = Host::attach(&bucket, 2);
+    (2..10).for_each(|number| [&b, &a].into_iter().for_each(|host| cycle(host, number)));
+    assert!(a.0.store().open_volumes().iter().all(|volume| volume.is_shared()));
+    // A cycle takes two seconds.
+    let requests = bucket.requests_of(|| (10..70).for_each(|number| cycle(&b, number)));
+    assert!(requests < 2 * 120, "{requests}");
+
+    a.put("main/file", b"told");
+    cycle(&a, 70);
+    cycle(&b, 70);
+    assert_eq!(b.read("main/file").unwrap(), b"told");
+
+    // Another host writes over the news with what it had read before.
+    let stale = bucket.objects.lock()["news"].clone();
+    a.put("main/file", b"told again");
+    cycle(&a, 71);
+    bucket.objects.lock().insert("news".into(), stale);
+    cycle(&a, 72);
+    cycle(&b, 72);
+    assert_eq!(b.read("main/file").unwrap(), b"told again");
+
+    // A host that dies before it has told is heard in the volume's turn.
+    a.put("main/file", b"untold");
+    a.sync();
+    (73..573).for_each(|number| cycle(&b, number));
+    assert_eq!(b.read("main/file").unwrap(), b"untold");
+}

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::group::OpenGroup;
-use super::segments::Segments;
+use super::segments::{Holder, Segments};
 use crate::address::{Address, BLOCK, Position, SegmentId};
 use crate::codec::len32;
 use crate::host::DiskFile;
@@ -27,6 +27,10 @@ pub(super) struct HeadFile {
 }
 
 impl HeadFile {
+    fn new(file: Arc<dyn DiskFile>) -> Arc<Self> {
+        Arc::new(Self { file, sync_failed: Mutex::new(false) })
+    }
+
     pub fn sync(&self) -> Result<()> {
         let mut failed = self.sync_failed.lock();
         if *failed {
@@ -39,8 +43,9 @@ impl HeadFile {
 
 pub(super) struct Head {
     writer: u64,
-    /// None until the first write of this opening, which starts a new segment.
+    /// None until the first write of this opening, which starts a new segment, and while the head rests.
     pub file: Option<Arc<HeadFile>>,
+    is_resting: bool,
     /// Where the open group begins.
     pub start: Address,
     pub group: OpenGroup,
@@ -62,6 +67,7 @@ impl Head {
         Self {
             writer,
             file: None,
+            is_resting: false,
             start: end,
             group: OpenGroup::default(),
             reserved: end.offset,
@@ -85,6 +91,14 @@ impl Head {
         Error::Stopped(self.stopped.get_or_insert_with(|| cause.to_string()).clone())
     }
 
+    /// Lets go of the file if all is synced, so that no failure of a write can go unheard. False if it does not.
+    pub fn rest(&mut self) -> bool {
+        let is_clean = self.group.is_empty() && self.synced_bytes == self.written_bytes;
+        let rests = is_clean && self.file.take().is_some();
+        self.is_resting |= rests;
+        rests
+    }
+
     /// Reserved and not yet spoken for.
     pub fn spare_bytes(&self) -> u32 {
         (self.reserved - self.start.offset).saturating_sub(len32(self.group.content_bytes()))
@@ -98,6 +112,12 @@ impl Head {
     /// Makes sure that `more` bytes can join the open group, which may be a new one afterwards.
     pub fn make_room(&mut self, more: usize, segments: &Segments, tuning: &Tuning) -> Result<()> {
         self.check()?;
+        if self.is_resting {
+            let Holder::Written(file) = segments.holder(self.start.segment)? else {
+                return self.start_segment(more, segments);
+            };
+            (self.file, self.is_resting) = (Some(HeadFile::new(file)), false);
+        }
         if self.fits(more) {
             return Ok(());
         }
@@ -136,7 +156,7 @@ impl Head {
             // The new segment may exist, and then the old one must not grow.
             Err(error) => return Err(self.stop(&error)),
         };
-        self.file = Some(Arc::new(HeadFile { file, sync_failed: Mutex::new(false) }));
+        (self.file, self.is_resting) = (Some(HeadFile::new(file)), false);
         (self.start, self.reserved, self.unattested) = (id.at(BLOCK), reserved, None);
         Ok(())
     }

@@ -221,6 +221,12 @@ impl Log {
         Ok(())
     }
 
+    /// Lets go of the head's file if it is synced. False if it does not.
+    pub fn rest(&self) -> bool {
+        let _turn = self.syncing.lock();
+        self.lock().rest()
+    }
+
     /// Fails once the log is stopped.
     pub fn check(&self) -> Result<()> {
         self.head.lock().check()

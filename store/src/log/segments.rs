@@ -227,6 +227,11 @@ impl Segments {
         std::mem::take(&mut *listed).into_keys().for_each(|id| drop(self.close_file(id)));
     }
 
+    /// Lets go of every file until it is next read.
+    pub fn close_files(&self) {
+        self.ids().into_iter().for_each(|id| drop(self.close_file(id)));
+    }
+
     fn close_file(&self, id: SegmentId) -> Option<Holder> {
         self.open_files.holders.remove(&(self.owner, id)).map(|(_, holder)| holder)
     }

@@ -215,6 +215,9 @@ impl Chain<'_> {
             created?;
         }
         let has_landed = next.members.get(&host).is_some_and(|member| member.stamp == stamp);
+        if has_landed && next.members.len() > 1 {
+            self.link.news.note(self.volume, next.number);
+        }
         if has_landed && let Err(error) = self.raise_floor(&next, &listing) {
             tracing::debug!(%error, "the next commit writes the full manifest");
         }

@@ -9,6 +9,7 @@ use parking_lot::{Mutex, RwLock};
 
 use super::bucket::{Bucket, failed};
 use super::cache::Cache;
+use super::news::News;
 use super::pack::Indexes;
 use super::read_ahead::Streams;
 use super::worker::Cycles;
@@ -89,6 +90,7 @@ pub(crate) struct Link {
     pub(super) indexes: Indexes,
     pub(super) streams: Streams,
     pub(super) cycles: Cycles,
+    pub(super) news: News,
     /// Held to attach or delete volumes. Taken before a volume's session.
     pub(super) listing: Mutex<()>,
     bucket: RwLock<Arc<dyn Bucket>>,
@@ -119,6 +121,7 @@ impl Store {
                     indexes: Indexes::default(),
                     streams: Streams::default(),
                     cycles: Cycles::default(),
+                    news: News::default(),
                     listing: Mutex::new(()),
                     bucket: RwLock::new(bucket.clone()),
                     options: RwLock::new(options.clone()),

@@ -28,6 +28,7 @@ mod label;
 mod link;
 mod manifest;
 mod mirror;
+mod news;
 mod pack;
 mod publish;
 mod read_ahead;
@@ -92,6 +93,13 @@ impl Remote<'_> {
     /// The most that this cache holds.
     pub fn cache_limit_bytes(&self) -> u64 {
         self.link.cache.limit_bytes()
+    }
+
+    /// Tells the other hosts which volumes this one has changed, as each cycle does.
+    pub fn tell_news(&self) {
+        if self.store.volumes().len() > worker::ASKED_AT_ONCE {
+            self.link.news.tell(self.link);
+        }
     }
 
     /// For a clean stop: saves which fetched bytes were used last, so that the next start keeps those.

@@ -17,6 +17,8 @@ const PERIOD: Duration = Duration::from_secs(2);
 /// Listings cost a dozen times as much as reads, so most cycles make none.
 const DISCOVERY_CYCLES: u64 = 15;
 const LISTING_CYCLES: u64 = 60;
+/// How many volumes a cycle asks about, in turn. Of the rest it has the news.
+pub(super) const ASKED_AT_ONCE: usize = 2;
 /// How long a writer on a full disk waits for an upload to make room.
 const ROOM_WAIT: Duration = Duration::from_secs(120);
 
@@ -70,18 +72,13 @@ impl Store {
 impl Remote<'_> {
     /// Does what is due in the cycle with this number. False if any of it failed.
     pub fn cycle(&self, number: u64) -> bool {
-        let ids = self.store.volumes().into_iter().map(|(id, _)| id);
-        let volumes: Vec<_> = ids.filter_map(|id| self.store.volume_by_id(id).ok()).collect();
-        let news = self.link.each(&volumes, 2, |volume| {
-            let mirror = &volume.nodes.log.mirror;
-            let chain = Chain { link: self.link, volume: volume.id() };
-            let must_list = number.is_multiple_of(LISTING_CYCLES) || mirror.progress.has_problem();
-            Ok(must_list || chain.has_news(&mirror.state()).unwrap_or(true))
-        });
+        let names = self.store.volumes().into_iter().map(|(_, name)| name);
+        let volumes: Vec<_> = names.filter_map(|name| self.store.volume(&name).ok()).collect();
         let mut is_sound = true;
-        for (volume, has_news) in volumes.iter().zip(news.unwrap_or_default()) {
+        for (volume, has_news) in volumes.iter().zip(self.which_have_news(&volumes, number)) {
             is_sound &= tend(volume, has_news).is_ok();
         }
+        self.tell_news();
         let is_closing = |volume: &Arc<Volume>| volume.nodes.log.mirror.state().header.closing;
         let discovers = number.is_multiple_of(DISCOVERY_CYCLES) || volumes.iter().any(is_closing);
         let discovered = if discovers { self.discover() } else { Ok(()) };
@@ -90,6 +87,28 @@ impl Remote<'_> {
             return false;
         }
         is_sound
+    }
+
+    fn which_have_news(&self, volumes: &[Arc<Volume>], cycle: u64) -> Vec<bool> {
+        let (count, asked) = (volumes.len() as u64, ASKED_AT_ONCE as u64);
+        let heard = if count > asked { self.link.news.hear(self.link) } else { None };
+        let lists = cycle % LISTING_CYCLES < count.div_ceil(asked);
+        let numbered: Vec<_> = (0..count).zip(volumes).collect();
+        let news = self.link.each(&numbered, 2, |(index, volume)| {
+            let mirror = &volume.nodes.log.mirror;
+            let (chain, state) = (Chain { link: self.link, volume: volume.id() }, mirror.state());
+            let has_turn = (index + cycle * asked) % count < asked;
+            let asks = || chain.has_news(&state).unwrap_or(true);
+            Ok(match &heard {
+                _ if mirror.progress.has_problem() || (has_turn && lists) => true,
+                None if count > asked => true,
+                None => asks(),
+                Some(heard) => {
+                    heard.get(&volume.id()) > Some(&state.number) || (has_turn && asks())
+                }
+            })
+        });
+        news.unwrap_or_default()
     }
 }
 

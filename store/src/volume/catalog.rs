@@ -154,7 +154,19 @@ impl Capture {
 impl Volume {
     /// Writes every changed node and moves the anchor, so that recovery has nothing to replay.
     pub fn flush(&self) -> Result<()> {
-        self.flush_if(|| self.backlog.record_bytes.load(Ordering::Relaxed) > 0)
+        self.flush_if(|| !self.is_flushed())
+    }
+
+    pub(crate) fn is_flushed(&self) -> bool {
+        self.backlog.record_bytes.load(Ordering::Relaxed) == 0
+    }
+
+    /// Lets go of the volume's files until their next use, if all in them is durable.
+    pub fn rest(&self) {
+        let mut catalog = self.catalog.lock();
+        if self.nodes.log.rest() | catalog.anchor.rest() {
+            self.nodes.log.segments.close_files();
+        }
     }
 
     /// Flushes if that is still wanted once any other flush has ended.
@@ -193,6 +205,7 @@ impl Volume {
         if self.nodes.log.check().is_err() {
             return Ok(Vec::new());
         }
+        catalog.anchor.wake(&*self.shared.host.disk)?;
         let slots = catalog.anchor.repair().map_err(|error| self.nodes.log.stop(&error))?;
         let mut repaired = vec!["a slot of the anchor".to_owned(); slots];
         if !catalog.anchor.newest().catalogs.map(Tree::from).iter().all(is_sound) {
@@ -242,7 +255,9 @@ impl Volume {
     }
 
     fn write_capture(&self, catalog: &mut Catalog, capture: Capture) -> Result<()> {
-        match catalog.write(&self.nodes, &capture) {
+        let woken =
+            self.check_running().and_then(|()| catalog.anchor.wake(&*self.shared.host.disk));
+        match woken.and_then(|()| catalog.write(&self.nodes, &capture)) {
             Ok(anchor) => self.write_anchor(catalog, anchor),
             Err(error) => {
                 // The next flush owes all of this again.

@@ -100,6 +100,25 @@ fn running_out_of_descriptors_is_an_error_that_passes() {
     ramet.ok("verify");
 }
 
+#[test]
+fn idle_volumes_keep_no_descriptor_and_go_on_where_they_were() {
+    let ramet = Ramet::start();
+    let before = descriptors(&ramet);
+    ramet.sh(
+        "",
+        "for n in $(seq 40); do ramet create vol-$n; echo a >store.mnt/vol-$n/main/file; done",
+    );
+    assert!(descriptors(&ramet) > before + 20);
+    eventually("the volumes rest", || descriptors(&ramet) <= before + 4);
+    ramet.sh(
+        "",
+        "for file in store.mnt/*/main/file; do echo b >>$file; done; ramet checkpoint vol-1 one",
+    );
+    ramet.restart();
+    assert_eq!(ramet.sh("", "cat store.mnt/*/main/file"), "a\nb\n".repeat(40));
+    ramet.ok("verify");
+}
+
 /// `RAMET_VOLUMES=10000` takes some minutes.
 #[test]
 fn volumes_that_come_and_go_leave_descriptors_and_memory_flat() {

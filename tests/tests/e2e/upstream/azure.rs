@@ -1,6 +1,8 @@
 //! Azure's protocol, and the keys that MinIO itself refuses.
 
-use ramet_tests::{Azurite, Outcome, Ramet};
+use std::sync::Arc;
+
+use ramet_tests::{Azurite, Fate, Outcome, Proxy, Ramet};
 
 use super::listed;
 
@@ -39,4 +41,34 @@ fn keys_that_a_tree_cannot_hold_are_named_and_left_alone() {
     ramet.fails("cat app/main/clash/in").says(1, &["has been changed"]);
     ramet.sh(&main, "echo ours > clash/in");
     ramet.fails("push app/main").says(3, &["clash/in"]);
+}
+
+#[test]
+fn a_write_that_races_a_large_push_or_a_delete_is_not_lost() {
+    let (azurite, ramet) = (Arc::new(Azurite::start()), Ramet::start());
+    let proxy = Proxy::start(azurite.address);
+    let create = |name: &str| {
+        let mut create = ramet.command(format!("create {name} --from az://team"));
+        Outcome::of(Azurite::admit_through(&proxy.endpoint, &mut create)).ok();
+    };
+    ["changed", "removed"].into_iter().for_each(|key| azurite.put(key, "old"));
+    create("app");
+    let large = "head -c 17M /dev/zero >";
+    for (key, edit, last) in [
+        ("changed", large, "comp=blocklist"),
+        ("added", large, "comp=blocklist"),
+        ("removed", "rm", "delete /"),
+    ] {
+        let other = Arc::downgrade(&azurite);
+        proxy.set_rule(move |request| {
+            if request.contains(last) {
+                other.upgrade().unwrap().put(key, "theirs");
+            }
+            Fate::Pass
+        });
+        ramet.sh("", &format!("ramet branch app {key}; cd store.mnt/app/{key}; {edit} {key}"));
+        ramet.fails(format!("push app/{key}")).says(3, &[key]);
+    }
+    create("again");
+    assert_eq!(ramet.sh(ramet.path("again/main"), "cat *"), "theirs".repeat(3));
 }

@@ -1,6 +1,7 @@
 //! Existing buckets shown in place: on MinIO behind a proxy that makes faults, and on Azurite.
 
 mod azure;
+mod google;
 mod hosts;
 mod pull;
 mod push;

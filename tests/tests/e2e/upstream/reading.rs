@@ -84,6 +84,26 @@ fn a_changed_object_gives_eio_and_never_its_new_bytes() {
 }
 
 #[test]
+fn a_versioned_bucket_keeps_a_checkpoint_readable_whatever_others_write() {
+    let shown = Shown::new(
+        "echo old > 'a +é'; head -c 3M /dev/urandom > shrunk; echo a > gone; echo b > gone-too",
+    );
+    let (ramet, seed) = (&shown.ramet, shown.seed());
+    shown.bucket.s5cmd("bucket-version --set Enabled s3://team");
+    shown.put("shrunk", "x");
+    shown.bucket.home.sh(".", "mkdir later; echo new > 'later/a +é'");
+    shown.bucket.s5cmd(&format!("cp later/ {URL}/"));
+    shown.bucket.s5cmd(&format!("rm {URL}/gone*"));
+    ramet.sh("", "ramet checkpoint app first; ramet pull app; ramet checkpoint app second");
+    shown.put("shrunk", "y");
+    assert_eq!(shown.files("first"), seed);
+    assert_eq!(shown.sh("second", "cat a* shrunk"), "new\nx");
+    ramet.ok("verify app");
+    ramet.sh("", "ramet cp app/first/gone app/main/back; ramet push app/main");
+    assert_eq!(shown.get("back"), "a\n");
+}
+
+#[test]
 fn a_bucket_that_cannot_be_shown_leaves_no_volume() {
     let shown = Shown::new("echo a > a");
     let ramet = &shown.ramet;
