@@ -33,6 +33,10 @@ pub enum Error {
     NotPermitted,
     #[error("the operation is not supported")]
     NotSupported,
+    #[error("another process has the file locked")]
+    Locked,
+    #[error("a mount has too many locks")]
+    TooManyLocks,
     #[error("a rollback or a promote has replaced the file")]
     Stale,
     #[error("the promote would not land just what was reviewed, so nothing has changed")]
@@ -66,6 +70,8 @@ impl Error {
             Self::NotSupported => (libc::EOPNOTSUPP, "not_supported"),
             Self::Stale => (libc::ESTALE, "stale"),
             Self::Unreviewed => (libc::ESTALE, "stale_review"),
+            Self::Locked => (libc::EAGAIN, "busy"),
+            Self::TooManyLocks => (libc::ENOLCK, "limit"),
             Self::CrossRef => (libc::EXDEV, "cross_ref"),
             Self::Busy(_) => (libc::EBUSY, "busy"),
             Self::Mount { .. } => (libc::EIO, "mount"),

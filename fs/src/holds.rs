@@ -6,12 +6,13 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use parking_lot::Condvar;
 use ramet_store::{Difference, Ref};
 
 use crate::files::Actor;
 use crate::keys::{ORPHANAGE, Parsed, Part};
 use crate::lease::Leases;
-use crate::view::{Change, View, Viewer};
+use crate::view::{Change, Lock, View, Viewer};
 use crate::{Error, Files, Ino, Inode, Result, Tree};
 
 #[derive(Default)]
@@ -20,6 +21,8 @@ pub(crate) struct Holds {
     pub staged: HashSet<Ino>,
     claims: HashMap<Ino, Claimant>,
     pub leases: Leases,
+    /// Told when a file lock may have become free.
+    pub unlocked: Arc<Condvar>,
 }
 
 /// Asks a branch's machine to save itself there and end. It may return before that is done.
@@ -45,6 +48,15 @@ impl Holds {
 
     pub fn viewer(&mut self, actor: Actor) -> Option<&mut Viewer> {
         self.viewers.iter_mut().find(|viewer| viewer.view.actor == actor)
+    }
+
+    /// A file lock that stands against one that a view wants. Another kernel's has no pid.
+    pub fn lock_against(&self, actor: Actor, ino: Ino, wanted: &Lock) -> Option<Lock> {
+        self.viewers.iter().find_map(|viewer| {
+            let is_own = viewer.view.actor == actor;
+            let held = viewer.locks.against(ino, wanted, is_own)?;
+            Some(Lock { pid: if is_own { held.pid } else { 0 }, ..held })
+        })
     }
 
     /// Tells every view but the one that made them of some changes.

@@ -17,6 +17,9 @@ pub struct MountRequest {
     pub address: Option<String>,
     #[serde(default)]
     pub read_only: bool,
+    /// Its file locks hold against guests' shares and other shared mounts. Opening a file takes longer.
+    #[serde(default)]
+    pub shared: bool,
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -35,6 +38,8 @@ pub struct MountView {
     /// `VOLUME/REF`, or null for the whole store.
     pub address: Option<String>,
     pub read_only: bool,
+    #[serde(default)]
+    pub shared: bool,
     /// Why the directory is not mounted now, if it is not.
     pub problem: Option<Error>,
 }

@@ -13,11 +13,10 @@ use std::os::fd::AsRawFd;
 use std::sync::{Arc, Condvar, Mutex, PoisonError, mpsc};
 use std::thread;
 
+use crate::locks::{INTERRUPT, Locks, Then};
 use crate::watchers::Watchers;
 use crate::wire::{Stream, Tag, fuse};
 use crate::{context, lock, stale, sys};
-
-const INTERRUPT: u32 = 36;
 
 #[derive(Default)]
 pub struct Mounts(Mutex<HashMap<String, Arc<Relay>>>);
@@ -26,6 +25,7 @@ struct Relay {
     device: File,
     flags: u64,
     watchers: Watchers,
+    locks: Locks,
     state: Mutex<State>,
     changed: Condvar,
 }
@@ -108,6 +108,7 @@ impl Relay {
             device,
             flags,
             watchers: Watchers::start(directory.into()),
+            locks: Locks::default(),
             state: Mutex::default(),
             changed: Condvar::new(),
         });
@@ -132,26 +133,30 @@ impl Relay {
                 }
                 Err(_) => return,
             };
-            let opcode = fuse::opcode(request);
+            self.locks.note(request);
             // Every request is quick, and the freezer's signal must not abort one.
-            if opcode == Some(INTERRUPT) {
-                continue;
+            if fuse::opcode(request) != Some(INTERRUPT) {
+                self.send(request);
             }
-            let barred = |state: &mut State| state.held || state.stream.is_none();
-            let mut state = self
-                .changed
-                .wait_while(lock(&self.state), barred)
-                .unwrap_or_else(PoisonError::into_inner);
-            if opcode == Some(fuse::INIT) {
-                state.init = Some(request.to_vec());
-            }
-            let answered = opcode.is_some_and(fuse::is_answered);
-            state.in_flight.extend(fuse::unique(request).filter(|_| answered));
-            let stream = state.stream.clone();
-            drop(state);
-            if stream.is_none_or(|stream| stream.send(Tag::Bytes, request).is_err()) {
-                self.fail_in_flight();
-            }
+        }
+    }
+
+    fn send(&self, request: &[u8]) {
+        let opcode = fuse::opcode(request);
+        let barred = |state: &mut State| state.held || state.stream.is_none();
+        let mut state = self
+            .changed
+            .wait_while(lock(&self.state), barred)
+            .unwrap_or_else(PoisonError::into_inner);
+        if opcode == Some(fuse::INIT) {
+            state.init = Some(request.to_vec());
+        }
+        let answered = opcode.is_some_and(fuse::is_answered);
+        state.in_flight.extend(fuse::unique(request).filter(|_| answered));
+        let stream = state.stream.clone();
+        drop(state);
+        if stream.is_none_or(|stream| stream.send(Tag::Bytes, request).is_err()) {
+            self.fail_in_flight();
         }
     }
 
@@ -168,10 +173,16 @@ impl Relay {
                     if !std::mem::replace(&mut negotiated, true) {
                         limit_sizes(&mut message.payload);
                     }
-                    // The kernel refuses the reply to a request whose process was killed.
-                    let _ = (&self.device).write(&message.payload);
+                    let mut again = None;
+                    match self.locks.answered(unique, message.payload) {
+                        // The kernel refuses the reply to a request whose process was killed.
+                        Then::Deliver(reply) => drop((&self.device).write(&reply)),
+                        Then::DeliverInOrder(reply) => drop(queue.send(reply)),
+                        Then::AskAgain(request) => again = Some((self.clone(), request)),
+                    }
                     let mut state = lock(&self.state);
                     state.in_flight.remove(&unique);
+                    again.map(|(relay, request)| thread::spawn(move || relay.send(&request)));
                     if state.held {
                         self.changed.notify_all();
                     }
@@ -184,6 +195,7 @@ impl Relay {
     fn fail_in_flight(&self) {
         const EIO: i32 = 5;
         for unique in lock(&self.state).in_flight.drain() {
+            self.locks.forget(unique);
             let _ = (&self.device).write(&fuse::error_reply(unique, EIO));
         }
         self.changed.notify_all();
@@ -195,8 +207,10 @@ impl Relay {
             for notification in std::iter::once(first).chain(notifications.try_iter().take(1024)) {
                 // The kernel refuses news of a file that it has not cached.
                 let _ = (&self.device).write(&notification);
-                self.watchers.hear(&notification);
-                count += 1;
+                if fuse::unique(&notification).is_none_or(|unique| unique == 0) {
+                    self.watchers.hear(&notification);
+                    count += 1;
+                }
             }
             let _ = stream.send_number(Tag::Notified, count);
         }

@@ -29,13 +29,17 @@ pub struct Mount {
     /// Refuse every write
     #[arg(long)]
     read_only: bool,
+    /// Make file locks hold against guests' shares and other shared mounts; opening a file takes longer
+    #[arg(long)]
+    shared: bool,
 }
 
 impl Mount {
     pub fn run(self, context: &Context) -> Result<()> {
         let path = absolute(&self.dir.or(self.all).unwrap_or_default())?;
         let address = self.address.as_ref().map(Address::to_string);
-        let request = MountRequest { path, address, read_only: self.read_only };
+        let request =
+            MountRequest { path, address, read_only: self.read_only, shared: self.shared };
         let mount: MountView = context.client.post("/v1/mounts", &request)?;
         context.print(&mount, |out| writeln!(out, "mounted {}", printable(&describe(&mount))))
     }
@@ -65,7 +69,8 @@ fn absolute(dir: &Path) -> Result<PathBuf> {
 pub fn describe(mount: &MountView) -> String {
     let shown = mount.address.as_deref().unwrap_or("the whole store");
     let access = if mount.read_only { ", read-only" } else { "" };
+    let locks = if mount.shared { ", shared" } else { "" };
     let problem =
         mount.problem.as_ref().map(|error| format!(" is down: {error}")).unwrap_or_default();
-    format!("{} ({shown}{access}){problem}", mount.path.display())
+    format!("{} ({shown}{access}{locks}){problem}", mount.path.display())
 }

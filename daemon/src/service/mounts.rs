@@ -17,7 +17,7 @@ impl Service {
         self.require_owner("mount")?;
         let open = |address: &String| self.open_address(&address.parse()?, (Read, "mount"));
         let files = request.address.as_ref().map(open).transpose()?;
-        self.daemon.mounts.mount(files.as_ref(), &request.path, request.read_only)
+        self.daemon.mounts.mount(files.as_ref(), request)
     }
 
     pub fn unmount(&self, path: &Path) -> Result<MountView> {

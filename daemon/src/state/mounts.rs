@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use ramet_fs::{Files, Workspaces, fuse};
-use ramet_protocol::mounts::MountView;
+use ramet_protocol::mounts::{MountRequest, MountView};
 use ramet_protocol::store_dir::StoreDir;
 use ramet_protocol::{Doing, Error, Result};
 use ramet_store::{RefId, VolumeId};
@@ -29,6 +29,8 @@ pub struct SavedMount {
     /// The ids of a volume and a ref, or `None` for the whole store.
     ids: Option<(u64, u64)>,
     read_only: bool,
+    #[serde(default)]
+    shared: bool,
     /// It was the automatic mount when it was saved, wherever the store has moved since.
     #[serde(default)]
     private: bool,
@@ -73,7 +75,8 @@ impl Mounts {
     /// Brings back the saved mounts. The whole store goes to `chosen` if that is given, and nowhere if `none` is set.
     pub fn restore(&self, chosen: Option<&Path>, none: bool) -> Result<()> {
         let mut entries = self.entries.lock();
-        let whole_store = |path| SavedMount { path, ids: None, read_only: false, private: false };
+        let whole_store =
+            |path| SavedMount { path, ids: None, read_only: false, shared: false, private: false };
         let replaced = none || chosen.is_some();
         for saved in
             self.settings.get().mounts.unwrap_or_else(|| vec![whole_store(self.default.clone())])
@@ -105,15 +108,16 @@ impl Mounts {
         if replaced { self.save(entries.values()) } else { Ok(()) }
     }
 
-    /// Mounts `files`, or the whole store, at `path`. Asking again for what is there already succeeds.
-    pub fn mount(&self, files: Option<&Files>, path: &Path, read_only: bool) -> Result<MountView> {
+    /// Mounts `files`, or the whole store. Asking again for what is there already succeeds.
+    pub fn mount(&self, files: Option<&Files>, request: &MountRequest) -> Result<MountView> {
         let mut entries = self.entries.lock();
-        let path = resolve(&entries, path)?;
+        let path = resolve(&entries, &request.path)?;
         let saved = SavedMount {
             private: files.is_none() && self.is_default(&entries, &path),
             path,
             ids: files.map(|files| (files.volume().id().0, files.reference().id().0)),
-            read_only: read_only
+            shared: request.shared,
+            read_only: request.read_only
                 || files.is_some_and(|files| {
                     files.reference().kind() == ramet_store::RefKind::Checkpoint
                 }),
@@ -221,7 +225,9 @@ impl Mounts {
             let scope = self.files(saved)?.map_or(whole_store, fuse::Scope::Ref);
             fuse::check()?;
             self.prepare(entries, &saved.path)?;
-            let options = fuse::Options { read_only: saved.read_only, ..Default::default() };
+            let locking = if saved.shared { fuse::Locking::Shared } else { fuse::Locking::Local };
+            let options =
+                fuse::Options { read_only: saved.read_only, locking, ..Default::default() };
             Ok(fuse::Mount::new(&self.workspaces, scope, &saved.path, &options)?)
         };
         attach().doing(format_args!("mount {}", saved.path.display()))
@@ -274,6 +280,7 @@ impl Mounts {
             path: entry.saved.path.clone(),
             address,
             read_only: entry.saved.read_only,
+            shared: entry.saved.shared,
             problem,
         }
     }

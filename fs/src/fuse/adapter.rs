@@ -1,7 +1,8 @@
 //! The FUSE protocol: takes each request apart, and puts its answer together.
 //!
 //! A round trip costs more than almost any request's work, so the kernel is told to cache all that
-//! it can and never to report an open, a flush or a close. The view's notices keep it right.
+//! it can and, unless it [shares locks](super::Locking), never to report an open, a flush or a close.
+//! The view's notices keep it right.
 
 use std::cell::RefCell;
 use std::ffi::OsStr;
@@ -14,16 +15,18 @@ use std::time::{Duration, SystemTime};
 use fuser::{
     BsdFileFlags, CopyFileRangeFlags, Errno, FileAttr, FileHandle, Filesystem, FopenFlags, Forget,
     Generation, INodeNo, InitFlags, KernelConfig, LockOwner, OpenFlags, Owner, RenameFlags,
-    ReplyAttr, ReplyCreate, ReplyData, ReplyDirectoryPlus, ReplyEmpty, ReplyEntry, ReplyLseek,
-    ReplyOpen, ReplyStatfs, ReplyWrite, ReplyXattr, Request, RequestId, TimeOrNow, WriteFlags,
+    ReplyAttr, ReplyCreate, ReplyData, ReplyDirectoryPlus, ReplyEmpty, ReplyEntry, ReplyLock,
+    ReplyLseek, ReplyOpen, ReplyStatfs, ReplyWrite, ReplyXattr, Request, RequestId, TimeOrNow,
+    WriteFlags,
 };
 use ramet_store::{Intent, MAX_EXTENT_BYTES, Space, metrics, timer};
 
 use super::attributes::{Identity, permissions};
 use super::call::Call;
+use super::locking::{Locking, new_handle, wanted};
 use super::parked::Parked;
 use super::turns::{QUICK_BYTES, Turns};
-use crate::view::{Node, NodeId, View};
+use crate::view::{Lock, Mode, Node, NodeId, View};
 use crate::{Edit, Error, Ino, MAX_NAME_BYTES, Result, SetInode, Tree, Workspaces};
 
 const TTL: Duration = Duration::from_secs(24 * 60 * 60);
@@ -63,6 +66,7 @@ macro_rules! begin {
             adapter: $adapter,
             request: $request,
             node: $node,
+            heeds_any_signal: false,
             turn: $adapter.turns.take($request.pid(), $is_slow),
             timer: timer!("mount", $name),
         }
@@ -80,6 +84,7 @@ pub(super) struct Adapter {
     pub identity: Identity,
     /// Checked here too, since a guest's mount options are the guest's own affair.
     pub read_only: bool,
+    pub locking: Locking,
     /// Whether this kernel keeps its cache right when a write goes around it.
     pub can_write_directly: bool,
 }
@@ -109,9 +114,23 @@ impl Adapter {
         let is_direct = self.can_write_directly && flags & libc::O_ACCMODE == libc::O_WRONLY;
         let how = if is_direct { FopenFlags::FOPEN_DIRECT_IO } else { FopenFlags::empty() }
             | FopenFlags::FOPEN_KEEP_CACHE;
+        let handle = if self.locking == Locking::Local { FileHandle(0) } else { new_handle() };
         move |reply, made| {
-            answer!(reply, made, attributes => reply.created(&TTL, &attributes, Generation(0), FileHandle(0), how));
+            answer!(reply, made, attributes => reply.created(&TTL, &attributes, Generation(0), handle, how));
         }
+    }
+
+    /// Programs bound their wait for a lock with a timer's signal.
+    fn lock(
+        &self,
+        request: &Request,
+        node: INodeNo,
+        wanted: Option<Lock>,
+        waits: bool,
+        reply: ReplyEmpty,
+    ) {
+        let call = Call { heeds_any_signal: true, ..begin!(self, request, node, "lock") };
+        call.serve(reply, [], move |this, []| this.set_lock(id(node), wanted, waits), done);
     }
 
     /// A forget takes no answer.
@@ -174,6 +193,10 @@ impl Filesystem for Adapter {
     fn init(&mut self, _: &Request, config: &mut KernelConfig) -> io::Result<()> {
         for capability in CAPABILITIES {
             let _ = config.add_capabilities(capability);
+        }
+        if self.locking != Locking::Local {
+            let _ =
+                config.add_capabilities(InitFlags::FUSE_POSIX_LOCKS | InitFlags::FUSE_FLOCK_LOCKS);
         }
         self.can_write_directly =
             config.capabilities().contains(InitFlags::FUSE_DIRECT_IO_ALLOW_MMAP);
@@ -430,16 +453,118 @@ impl Filesystem for Adapter {
         );
     }
 
-    fn open(&self, _: &Request, _: INodeNo, _: OpenFlags, _: bool, reply: ReplyOpen) {
-        reply.error(Errno::ENOSYS);
+    fn open(&self, request: &Request, node: INodeNo, _: OpenFlags, _: bool, reply: ReplyOpen) {
+        if self.locking == Locking::Local {
+            return reply.error(Errno::ENOSYS);
+        }
+        begin!(self, request, node, "open").serve(
+            reply,
+            [],
+            move |this, []| this.view.node(id(node))?.check(),
+            |reply, checked| answer!(reply, checked, () => reply.opened(new_handle(), FopenFlags::FOPEN_KEEP_CACHE)),
+        );
     }
 
     fn opendir(&self, _: &Request, _: INodeNo, _: OpenFlags, reply: ReplyOpen) {
         reply.error(Errno::ENOSYS);
     }
 
-    fn flush(&self, _: &Request, _: INodeNo, _: FileHandle, _: LockOwner, reply: ReplyEmpty) {
-        reply.error(Errno::ENOSYS);
+    fn flush(
+        &self,
+        request: &Request,
+        node: INodeNo,
+        _: FileHandle,
+        owner: LockOwner,
+        reply: ReplyEmpty,
+    ) {
+        if self.locking == Locking::Local {
+            return reply.error(Errno::ENOSYS);
+        }
+        let work = move |this: &Self, []: [&[u8]; 0]| {
+            this.free_locks(id(node), |lock| !lock.is_flock && lock.owner == owner.0)
+        };
+        begin!(self, request, node, "flush").serve(reply, [], work, done);
+    }
+
+    fn release(
+        &self,
+        request: &Request,
+        node: INodeNo,
+        handle: FileHandle,
+        _: OpenFlags,
+        _: Option<LockOwner>,
+        _: bool,
+        reply: ReplyEmpty,
+    ) {
+        if self.locking == Locking::Local {
+            return reply.ok();
+        }
+        let work = move |this: &Self, []: [&[u8]; 0]| {
+            this.free_locks(id(node), |lock| lock.handle == handle.0)
+        };
+        begin!(self, request, node, "release").serve(reply, [], work, done);
+    }
+
+    fn getlk(
+        &self,
+        request: &Request,
+        node: INodeNo,
+        handle: FileHandle,
+        owner: LockOwner,
+        first: u64,
+        last: u64,
+        kind: i32,
+        pid: u32,
+        reply: ReplyLock,
+    ) {
+        begin!(self, request, node, "getlk").serve(
+            reply,
+            [],
+            move |this, []| this.lock_against(id(node), wanted(handle, owner, Some((first, last)), kind, pid)),
+            |reply, found| {
+                answer!(reply, found, held => match held {
+                    Some(Lock { first, last, mode: Mode::Shared, pid, .. }) => reply.locked(first, last, libc::F_RDLCK, pid),
+                    Some(Lock { first, last, pid, .. }) => reply.locked(first, last, libc::F_WRLCK, pid),
+                    None => reply.locked(0, 0, libc::F_UNLCK, 0),
+                })
+            },
+        );
+    }
+
+    fn setlk(
+        &self,
+        request: &Request,
+        node: INodeNo,
+        handle: FileHandle,
+        owner: LockOwner,
+        first: u64,
+        last: u64,
+        kind: i32,
+        pid: u32,
+        waits: bool,
+        reply: ReplyEmpty,
+    ) {
+        self.lock(
+            request,
+            node,
+            wanted(handle, owner, Some((first, last)), kind, pid),
+            waits,
+            reply,
+        );
+    }
+
+    fn flock(
+        &self,
+        request: &Request,
+        node: INodeNo,
+        handle: FileHandle,
+        owner: LockOwner,
+        kind: i32,
+        pid: u32,
+        waits: bool,
+        reply: ReplyEmpty,
+    ) {
+        self.lock(request, node, wanted(handle, owner, None, kind, pid), waits, reply);
     }
 
     fn read(

@@ -15,6 +15,8 @@ pub(super) struct Call<'a> {
     pub adapter: &'a Adapter,
     pub request: &'a Request,
     pub node: INodeNo,
+    /// And not only one that asks its process to end.
+    pub heeds_any_signal: bool,
     pub turn: Option<Turn<'a>>,
     pub timer: Timer,
 }
@@ -40,11 +42,11 @@ impl Call<'_> {
         mut work: impl FnMut(&Adapter, &mut R, [&[u8]; N]) -> Result<T> + Send + 'static,
         answer: impl FnOnce(R, Result<T>) + Send + 'static,
     ) {
-        let Self { adapter, request, node, turn, timer } = self;
+        let Self { adapter, request, node, heeds_any_signal, turn, timer } = self;
         match without_waiting(|| work(adapter, &mut reply, bytes)) {
             Err(error) if error.would_wait() => {
                 let (own, bytes) = (adapter.clone(), bytes.map(<[u8]>::to_vec));
-                adapter.parked.park(request, node, move || {
+                adapter.parked.park(request, node, heeds_any_signal, move || {
                     let attempt = || work(&own, &mut reply, bytes.each_ref().map(Vec::as_slice));
                     let outcome = fetching_nodes_first(attempt, Error::would_wait);
                     answer(reply, outcome);

@@ -4,6 +4,7 @@ mod adapter;
 mod attributes;
 mod call;
 mod content;
+mod locking;
 mod mount_point;
 mod names;
 mod notifier;
@@ -20,6 +21,7 @@ use rustix::process::{getegid, geteuid};
 
 use self::adapter::Adapter;
 use self::attributes::Identity;
+pub use self::locking::Locking;
 use self::mount_point::refusal;
 pub use self::mount_point::{check, clear_dead};
 use self::parked::Parked;
@@ -52,6 +54,8 @@ pub enum Scope {
 pub struct Options {
     /// Refuses every change. A checkpoint does so anyway.
     pub read_only: bool,
+    /// Who grants file locks.
+    pub locking: Locking,
     /// The directory of each ref to show, if not [`Ino::ROOT`].
     pub root: Option<Ino>,
     /// The user and group that [`crate::VIEWER`] stands for, if not this process's. What root makes is then theirs too.
@@ -183,6 +187,7 @@ impl Mount {
             max_background,
             identity: Identity { uid, gid, with_root: options.owner.is_some() },
             read_only: options.read_only,
+            locking: options.locking,
             can_write_directly: false,
         };
         let session = connect(adapter).and_then(Session::spawn).inspect_err(|_| view.close())?;

@@ -1,10 +1,10 @@
-//! The requests that wait for a bucket, each on a thread of its own.
+//! The requests that wait for a bucket or a file lock, each on a thread of its own.
 //!
 //! A mount has few workers, and they serve every volume. So a worker never waits: it parks the
 //! request, and takes the next.
 //!
 //! - A parked request is answered exactly once, by its own thread.
-//! - Only a signal that asks a process to end interrupts one. Programs do not expect `EINTR` from a
+//! - Only a signal that asks a process to end interrupts a wait for a bucket. Programs do not expect `EINTR` from a
 //!   file, and many get timer signals all the time.
 
 use std::collections::{HashMap, HashSet};
@@ -21,6 +21,7 @@ struct Waiter {
     request: RequestId,
     client: u32,
     node: INodeNo,
+    heeds_any_signal: bool,
     interrupt: Interrupt,
 }
 
@@ -58,11 +59,17 @@ impl Parked {
         self: &Arc<Self>,
         request: &Request,
         node: INodeNo,
+        heeds_any_signal: bool,
         serve: impl FnOnce() + Send + 'static,
     ) {
         let (interrupt, client) = (Interrupt::default(), request.pid());
-        let waiter =
-            Waiter { request: request.request_id(), client, node, interrupt: interrupt.clone() };
+        let waiter = Waiter {
+            request: request.request_id(),
+            client,
+            node,
+            heeds_any_signal,
+            interrupt: interrupt.clone(),
+        };
         let mut state = self.state.lock();
         self.left.wait_while(&mut state, |state| state.waiters.len() >= self.limit);
         state.next += 1;
@@ -82,10 +89,12 @@ impl Parked {
     pub fn interrupt(&self, request: RequestId) -> Result<(), Errno> {
         let state = self.state.lock();
         let waiter = state.waiters.values().find(|waiter| waiter.request == request);
-        let waiter = waiter.map(|waiter| (waiter.client, waiter.interrupt.clone()));
+        let waiter =
+            waiter.map(|waiter| (waiter.heeds_any_signal, waiter.client, waiter.interrupt.clone()));
         drop(state);
-        let (_, interrupt) =
-            waiter.filter(|(client, _)| is_asked_to_end(*client)).ok_or(Errno::EAGAIN)?;
+        let (.., interrupt) = waiter
+            .filter(|(heeds_any, client, _)| *heeds_any || is_asked_to_end(*client))
+            .ok_or(Errno::EAGAIN)?;
         interrupt.raise();
         Ok(())
     }

@@ -8,6 +8,7 @@
 //! - a file that a rollback changes comes back under a new id, and the old one is stale for good.
 
 mod listings;
+mod locks;
 mod notices;
 mod viewer;
 
@@ -18,6 +19,7 @@ use parking_lot::{Mutex, RwLock};
 use ramet_store::{VolumeId, waiting};
 
 use self::listings::Listings;
+pub(crate) use self::locks::{Lock, Locks, Mode};
 pub(crate) use self::notices::{Notice, Notices};
 pub(crate) use self::viewer::{Change, Viewer};
 use crate::files::Actor;
@@ -102,14 +104,25 @@ impl View {
     pub fn of_ref(files: &Files, root: Ino, saved: Option<&[u8]>) -> Result<Arc<Self>> {
         let view = Self::new(root, false);
         let files = files.acting_as(view.actor);
-        let viewer = Viewer::of_one_ref(view.clone(), saved)?;
+        let mut viewer = Viewer::of_one_ref(view.clone(), saved)?;
         let mut spaces = view.spaces.write();
         for (space, high) in viewer.spaces() {
             spaces.by_number.insert(space, (files.clone(), high));
             spaces.last = spaces.last.max(space);
         }
         drop(spaces);
-        files.holds().lock().viewers.push(viewer);
+        let mut holds = files.holds().lock();
+        // A process must not go on using a file whose lock another has taken meanwhile.
+        let lost = viewer
+            .locks
+            .all()
+            .filter(|(ino, lock)| holds.lock_against(view.actor, *ino, lock).is_some());
+        for ino in Vec::from_iter(lost.map(|(ino, _)| ino)) {
+            viewer.announce(&[Change::Data(ino, 0..u64::MAX)]);
+            viewer.void(ino);
+        }
+        holds.viewers.push(viewer);
+        drop(holds);
         Ok(view)
     }
 

@@ -90,6 +90,11 @@ impl Notices {
         self.progressed.notify_all();
     }
 
+    pub fn is_settled(&self) -> bool {
+        let queue = self.queue.lock();
+        queue.delivered >= queue.pushed
+    }
+
     pub fn settle(&self) {
         let mut queue = self.queue.lock();
         let (target, start) = (queue.pushed, Instant::now());

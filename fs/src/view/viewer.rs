@@ -7,10 +7,12 @@ use std::sync::Arc;
 
 use ramet_store::codec::{Reader, Writer};
 
-use super::{NodeId, Notice, View, halves};
+use super::{Locks, NodeId, Notice, View, halves};
 use crate::{Files, Ino, Result};
 
-const SAVED_VERSION: u8 = 1;
+/// The first byte of a saved view.
+const WITHOUT_LOCKS: u8 = 1;
+const WITH_LOCKS: u8 = 2;
 
 /// Something that an edit did, which a cache may contradict.
 pub(crate) enum Change {
@@ -31,6 +33,7 @@ struct Held {
 
 pub(crate) struct Viewer {
     pub view: Arc<View>,
+    pub locks: Locks,
     held: HashMap<Ino, Held>,
     /// Each space of this ref, and the high half of the inode numbers in it.
     spaces: Vec<(u32, u32)>,
@@ -40,7 +43,13 @@ pub(crate) struct Viewer {
 
 impl Viewer {
     pub(super) fn new(view: Arc<View>) -> Self {
-        Self { view, held: HashMap::new(), spaces: Vec::new(), closed_spaces: 0 }
+        Self {
+            view,
+            locks: Locks::default(),
+            held: HashMap::new(),
+            spaces: Vec::new(),
+            closed_spaces: 0,
+        }
     }
 
     pub(super) fn of_one_ref(view: Arc<View>, saved: Option<&[u8]>) -> Result<Self> {
@@ -54,7 +63,10 @@ impl Viewer {
     }
 
     pub(super) fn save(&self) -> Vec<u8> {
-        let mut out = vec![SAVED_VERSION];
+        let mut out = vec![if self.locks.is_empty() { WITHOUT_LOCKS } else { WITH_LOCKS }];
+        if !self.locks.is_empty() {
+            self.locks.save(&mut out);
+        }
         out.varint(self.closed_spaces as u64).varint(self.spaces.len() as u64);
         for (space, high) in &self.spaces {
             out.varint((*space).into()).varint((*high).into());
@@ -66,12 +78,15 @@ impl Viewer {
     }
 
     fn load(&mut self, mut input: Reader) -> ramet_store::Result<()> {
-        let version = input.u8()?;
+        match input.u8()? {
+            WITH_LOCKS => self.locks = Locks::load(&mut input)?,
+            version => input.require(version == WITHOUT_LOCKS)?,
+        }
         self.closed_spaces = input.narrow()?;
         for _ in 0..input.varint()? {
             self.spaces.push((input.narrow()?, input.narrow()?));
         }
-        input.require(version == SAVED_VERSION && self.closed_spaces <= self.spaces.len())?;
+        input.require(self.closed_spaces <= self.spaces.len())?;
         while !input.is_empty() {
             self.held.insert(
                 Ino(input.varint()?),
@@ -157,6 +172,7 @@ impl Viewer {
     pub fn void(&mut self, ino: Ino) {
         if ino != self.view.root && self.held.remove(&ino).is_some() {
             self.closed_spaces = self.spaces.len();
+            self.locks.free(ino, |_| true);
         }
     }
 

@@ -17,6 +17,7 @@ mod import_git;
 mod layers;
 mod limits;
 mod load;
+mod locks;
 mod merge;
 mod metrics;
 mod mounts;

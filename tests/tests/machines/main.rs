@@ -17,6 +17,7 @@ mod hostile;
 mod images;
 mod jobs;
 mod lab;
+mod locks;
 mod nbd;
 mod network;
 mod ports;

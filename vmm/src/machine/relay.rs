@@ -11,7 +11,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
-use ramet_fs::fuse::{Mount, Options, Scope};
+use ramet_fs::fuse::{Locking, Mount, Options, Scope};
 use ramet_fs::{Files, Workspaces};
 use rustix::net::{
     AddressFamily, RecvFlags, SendFlags, Shutdown, SocketFlags, SocketType, recv, send, socketpair,
@@ -34,6 +34,7 @@ pub struct Source {
     pub files: Files,
     pub directory: String,
     pub read_only: bool,
+    pub locking: Locking,
     /// The user and the group that the files show as belonging to.
     pub owner: (u32, u32),
     /// What [`Relay::save`] returned, if the guest has the mount already.
@@ -81,7 +82,7 @@ enum Stage {
 impl Relay {
     /// Returns once the guest sees the files as they are now.
     pub fn open(workspaces: &Arc<Workspaces>, link: &Arc<Link>, source: Source) -> Result<Self> {
-        let Source { files, directory, read_only, owner, saved } = source;
+        let Source { files, directory, read_only, locking, owner, saved } = source;
         let pump = Pump::new(
             link,
             link.open(&Request::Mount { directory: directory.clone(), read_only })?,
@@ -97,7 +98,8 @@ impl Relay {
         let (resume, fingerprint) = saved.map(|saved| (saved.nodes, saved.fingerprint)).unzip();
         let notified = pump.clone();
         let await_notices = Some(Arc::new(move || notified.await_notices()) as _);
-        let options = Options { read_only, owner: Some(owner), resume, await_notices, root: None };
+        let options =
+            Options { read_only, locking, owner: Some(owner), resume, await_notices, root: None };
         let socket = pump.theirs.try_clone().inspect_err(|_| pump.end()).doing("make a socket")?;
         let view = Mount::from_fd(workspaces, Scope::Ref(files.clone()), socket, &options);
         let relay = view

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ramet_fs::disk::ROOT_DISK;
+use ramet_fs::fuse::Locking;
 use ramet_fs::{Claim, Files, Ino, Vacate};
 
 use super::activity::Activity;
@@ -371,7 +372,10 @@ fn sources(machines: &Machines, files: &Files, config: &Config, mut views: Views
     });
     let source = |(files, directory, read_only): (Files, &str, bool)| {
         let read_only = read_only || !files.is_writable();
+        let locking =
+            if directory == config.workspace() { Locking::Local } else { Locking::Relayed };
         Source {
+            locking,
             files,
             directory: directory.into(),
             read_only,

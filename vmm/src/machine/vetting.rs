@@ -44,21 +44,8 @@ pub fn vet(request: &[u8], first: bool) -> Verdict {
             word(SIZE_OFFSET).is_some_and(|size| size <= fuse::DATA_BYTES_MAX as usize)
         }
         WRITE => word(SIZE_OFFSET).is_some_and(|size| WRITE_HEADER_BYTES + size == request.len()),
-        // All the rest that a file system needs. Left out: locks, interrupts, ioctl, poll, bmap and DESTROY.
-        1..=6
-        | 8..=14
-        | 17
-        | 18
-        | 20..=25
-        | 27
-        | 29
-        | 30
-        | 34
-        | 35
-        | 42
-        | 43
-        | 45..=47
-        | 51..=53 => true,
+        // All the rest that a file system needs. Left out: interrupts, ioctl, poll, bmap and DESTROY.
+        1..=6 | 8..=14 | 17 | 18 | 20..=25 | 27 | 29..=35 | 42 | 43 | 45..=47 | 51..=53 => true,
         _ => return Verdict::Decline(fuse::error_reply(unique, libc::ENOSYS)),
     };
     if sound { Verdict::Serve } else { Verdict::Malformed }
@@ -68,7 +55,7 @@ pub fn vet(request: &[u8], first: bool) -> Verdict {
 mod tests {
     use std::sync::atomic::{AtomicBool, Ordering};
 
-    use ramet_fs::fuse::{Mount, Options, Scope};
+    use ramet_fs::fuse::{Locking, Mount, Options, Scope};
     use ramet_fs::{Ino, NewInode, Workspaces};
     use rustix::net::{
         AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, recv, send, socketpair,
@@ -132,9 +119,13 @@ mod tests {
         .unwrap();
         let mut reply = vec![0; fuse::MESSAGE_BYTES_MAX];
         send(&guest, &init(7), SendFlags::empty()).unwrap();
-        let _view =
-            Mount::from_fd(&workspaces, Scope::Ref(files.clone()), view, &Options::default())
-                .unwrap();
+        let _view = Mount::from_fd(
+            &workspaces,
+            Scope::Ref(files.clone()),
+            view,
+            &Options { locking: Locking::Relayed, ..Options::default() },
+        )
+        .unwrap();
         recv(&guest, &mut reply[..], RecvFlags::empty()).unwrap();
 
         let mut random = fastrand::Rng::with_seed(1);

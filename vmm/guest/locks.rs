@@ -1,0 +1,76 @@
+//! The requests for file locks that are under way on one mount.
+//!
+//! The host keeps none of them waiting for long, so that a checkpoint finds no request in flight. The waiting is done here, by
+//! asking again.
+
+use std::collections::HashMap;
+use std::sync::Mutex;
+
+use crate::lock;
+use crate::wire::fuse;
+
+const SETLK: u32 = 32;
+const SETLKW: u32 = 33;
+pub const INTERRUPT: u32 = 36;
+const HEADER_BYTES: usize = 40;
+const EINTR: i32 = 4;
+const EAGAIN: i32 = 11;
+
+enum Asking {
+    Once,
+    UntilGranted(Vec<u8>),
+    Interrupted,
+}
+
+/// What to do with a reply.
+pub enum Then {
+    Deliver(Vec<u8>),
+    /// After the notifications before it, so that the new holder reads what the last one wrote.
+    DeliverInOrder(Vec<u8>),
+    AskAgain(Vec<u8>),
+}
+
+#[derive(Default)]
+pub struct Locks(Mutex<HashMap<u64, Asking>>);
+
+impl Locks {
+    /// Takes each request of the kernel's.
+    pub fn note(&self, request: &[u8]) -> Option<()> {
+        match fuse::opcode(request)? {
+            SETLK => lock(&self.0).insert(fuse::unique(request)?, Asking::Once),
+            SETLKW => {
+                lock(&self.0).insert(fuse::unique(request)?, Asking::UntilGranted(request.into()))
+            }
+            INTERRUPT => {
+                let target = u64::from_le_bytes(*request.get(HEADER_BYTES..)?.first_chunk()?);
+                let mut all = lock(&self.0);
+                let asking = all
+                    .get_mut(&target)
+                    .filter(|asking| matches!(asking, Asking::UntilGranted(_)))?;
+                Some(std::mem::replace(asking, Asking::Interrupted))
+            }
+            _ => None,
+        }
+        .map(drop)
+    }
+
+    pub fn answered(&self, unique: u64, reply: Vec<u8>) -> Then {
+        let mut all = lock(&self.0);
+        let is_refused = reply.get(4..8) == Some(&(-EAGAIN).to_le_bytes());
+        match all.remove(&unique) {
+            Some(Asking::UntilGranted(request)) if is_refused => {
+                all.insert(unique, Asking::UntilGranted(request.clone()));
+                Then::AskAgain(request)
+            }
+            Some(Asking::Interrupted) if is_refused => {
+                Then::Deliver(fuse::error_reply(unique, EINTR))
+            }
+            Some(_) => Then::DeliverInOrder(reply),
+            None => Then::Deliver(reply),
+        }
+    }
+
+    pub fn forget(&self, unique: u64) {
+        lock(&self.0).remove(&unique);
+    }
+}
