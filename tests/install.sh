@@ -34,7 +34,7 @@ pip_install() {
 pip_install_apart() {
     conda_install_apart python3.12 python=3.12
     [ -x "$tools/$1/bin/python" ] || "$tools/python3.12/bin/python" -m venv --without-pip "$tools/$1"
-    uv pip install --quiet --native-tls --python "$tools/$1/bin/python" "${@:2}"
+    uv pip install --quiet --system-certs --python "$tools/$1/bin/python" "${@:2}"
 }
 
 # Each argument is NAME@VERSION, of a crate whose program has the same name.
