@@ -262,7 +262,7 @@ impl Ledger {
     /// Makes the entries durable, in the bucket if there is one, and learns of all that were there before.
     fn commit(&self, volume: &Arc<Volume>) -> Result<()> {
         volume.sync()?;
-        Ok(self.workspaces.store().remote().map_or(Ok(()), |_| volume.publish())?)
+        Ok(self.workspaces.store().remote().map_or(Ok(()), |_| volume.publish_scratch())?)
     }
 
     /// Their trees may be read from the bucket, so this is never done under the scratch tree's lock.

@@ -169,6 +169,26 @@ impl Workspaces {
         from.confirm_made(&made).map(|()| made)
     }
 
+    /// Freezes a branch for another host's fork.
+    pub fn lend(&self, branch: &Files) -> Result<RefId> {
+        let lent = branch.reference().lend();
+        self.announce(Some(branch.volume().id()), &[]);
+        Ok(lent?)
+    }
+
+    /// Forks another host's branch from the tree that it has offered.
+    pub fn branch_offered(
+        &self,
+        from: &Files,
+        offer: &[u8],
+        new: &NewBranches,
+    ) -> Result<Vec<RefInfo>> {
+        let made = from.reference().fork_offered(offer, new);
+        self.announce(Some(from.volume().id()), &[]);
+        let made = made?;
+        from.confirm_made(&made).map(|()| made)
+    }
+
     /// Gives a branch the tree of a checkpoint: the one named, else the one that it last made by
     /// request or went back to, else its base.
     pub fn rollback(&self, branch: &Files, to: Option<&str>) -> Result<RolledBack> {

@@ -85,7 +85,9 @@ impl Error {
             "read_only" | "not_permitted" | "forbidden" => StatusCode::FORBIDDEN,
             "no_space" | "quota" => StatusCode::INSUFFICIENT_STORAGE,
             "bad_method" => StatusCode::METHOD_NOT_ALLOWED,
-            "stopped" | "remote" | "upstream" | "overloaded" => StatusCode::SERVICE_UNAVAILABLE,
+            "stopped" | "remote" | "host_down" | "upstream" | "overloaded" => {
+                StatusCode::SERVICE_UNAVAILABLE
+            }
             "io" | "damaged" | "internal" => StatusCode::INTERNAL_SERVER_ERROR,
             "name_in_use" | "exists" | "busy" | "conflict" | "stale_review" | "refused" => {
                 StatusCode::CONFLICT

@@ -43,3 +43,17 @@ pub struct MountView {
     /// Why the directory is not mounted now, if it is not.
     pub problem: Option<Error>,
 }
+
+#[derive(Default, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+#[serde(default)]
+pub struct RelayQuery {
+    /// The user that the files show as belonging to.
+    pub uid: u32,
+    /// Their group.
+    pub gid: u32,
+    /// Without it the key must be allowed to write.
+    pub read_only: bool,
+    /// Refuses a later ref of the same name.
+    pub id: Option<u64>,
+}

@@ -110,6 +110,9 @@ pub struct BranchRequest {
     /// Each is a job of its own: its effects and those of the volume's other branches do not stop each other.
     #[serde(default)]
     pub independent: bool,
+    /// Of another host's branch, forks what the bucket has, and does not ask that host.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub published: bool,
     /// A retry with the same id returns the first branches, and makes no others.
     pub request_id: Option<String>,
 }

@@ -85,6 +85,9 @@ pub struct TakenOver {
     pub from: Option<String>,
     /// When the tree that it goes on from was captured, in RFC 3339.
     pub as_of: Option<String>,
+    /// What has not come along.
+    #[serde(default)]
+    pub notices: Vec<String>,
 }
 
 /// A store that shares the bucket.
@@ -93,6 +96,8 @@ pub struct HostView {
     pub id: String,
     /// Its machine's name.
     pub name: String,
+    /// Where it takes other hosts' requests, if it does.
+    pub url: Option<String>,
     /// Whether it is this store.
     pub this: bool,
     /// When it last wrote a manifest, in RFC 3339. An idle host writes none.

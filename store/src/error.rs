@@ -138,10 +138,10 @@ impl Error {
         }
     }
 
-    /// The message, without saying that it is damage: for a list of such.
+    /// The message, without the words that name its kind.
     pub fn cause(&self) -> String {
         match self {
-            Self::Damaged(what) => what.clone(),
+            Self::Damaged(what) | Self::Remote(what) => what.clone(),
             other => other.to_string(),
         }
     }

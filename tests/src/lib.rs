@@ -12,6 +12,7 @@ mod outcome;
 mod proxy;
 mod ramet;
 mod sandbox;
+mod team;
 pub mod user;
 pub mod web;
 
@@ -24,6 +25,7 @@ pub use crate::outcome::{Arguments, Outcome};
 pub use crate::proxy::{Fate, Proxy};
 pub use crate::ramet::{Ramet, binary};
 pub use crate::sandbox::Sandbox;
+pub use crate::team::Team;
 
 /// Makes `dir` a git repository of CPython's library: several thousand real files, which `tests/run` installs.
 pub fn python_repository(ramet: &Ramet, dir: &std::path::Path) {

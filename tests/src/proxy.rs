@@ -38,7 +38,11 @@ pub struct Proxy {
 impl Proxy {
     /// A proxy to `server` that passes everything.
     pub fn start(server: SocketAddr) -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        Self::start_on("127.0.0.1", server)
+    }
+
+    pub(crate) fn start_on(ip: &str, server: SocketAddr) -> Self {
+        let listener = TcpListener::bind((ip, 0)).unwrap();
         let shared = Shared {
             rule: Box::new(|_| Fate::Pass),
             delay: Duration::ZERO,

@@ -7,7 +7,6 @@ mod dns;
 mod errand;
 mod exec;
 mod job;
-mod locks;
 mod ports;
 mod proxy;
 mod relay;

@@ -13,8 +13,8 @@ use std::os::fd::AsRawFd;
 use std::sync::{Arc, Condvar, Mutex, PoisonError, mpsc};
 use std::thread;
 
-use crate::locks::{INTERRUPT, Locks, Then};
 use crate::watchers::Watchers;
+use crate::wire::locks::{INTERRUPT, Locks, Then};
 use crate::wire::{Stream, Tag, fuse};
 use crate::{context, lock, stale, sys};
 

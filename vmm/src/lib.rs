@@ -9,6 +9,7 @@ pub mod image;
 pub mod link;
 pub mod machine;
 pub mod programs;
+pub mod relay;
 pub mod wire;
 
 pub use error::{Error, Result};

@@ -15,6 +15,7 @@ use ramet_protocol::store_dir::{ELSEWHERE, StoreDir};
 use ramet_protocol::{Doing, Error, Failure, Result};
 
 use super::job;
+use crate::output;
 
 /// The hidden flag of `serve` by which a daemon knows that a command waits for it.
 pub const READY_FLAG: &str = "report-ready";
@@ -72,6 +73,11 @@ pub fn start_and_connect(store: &StoreDir) -> Result<UnixStream> {
 pub fn spawn_daemon(store: &StoreDir, arguments: impl IntoIterator<Item = OsString>) -> Result<()> {
     store.create()?;
     let log = open_log(store).doing(format_args!("write {}", store.log().display()))?;
+    spawn_apart(arguments, log.into())
+}
+
+/// The same for any command that takes [`READY_FLAG`].
+pub fn spawn_apart(arguments: impl IntoIterator<Item = OsString>, log: Stdio) -> Result<()> {
     let mut command = Command::new(std::env::current_exe()?);
     command
         .args(arguments)
@@ -102,6 +108,15 @@ pub fn spawn_daemon(store: &StoreDir, arguments: impl IntoIterator<Item = OsStri
         }
         Err(_) => Ok(()),
     }
+}
+
+/// In a process that [`spawn_apart`] has started: runs `work`, which calls its argument once it is ready.
+pub fn report_ready(work: impl FnOnce(&dyn Fn() -> Result<()>) -> Result<()>) -> Result<()> {
+    let close_stdout =
+        || Ok(rustix::stdio::dup2_stdout(File::create("/dev/null")?).map_err(io::Error::from)?);
+    work(&close_stdout).inspect_err(|error| {
+        let _ = output::json_line(&mut io::stdout(), &Failure { error: error.clone() });
+    })
 }
 
 fn open_log(store: &StoreDir) -> io::Result<File> {

@@ -15,7 +15,7 @@ use ramet_protocol::{Doing, Error, Failure, OTHER_VERSION_HINT, Result};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-pub use self::launch::{READY_FLAG, spawn_daemon};
+pub use self::launch::{READY_FLAG, report_ready, spawn_apart, spawn_daemon};
 use self::network::Endpoint;
 use self::wire::{Body, Chunks, Connection, Response};
 

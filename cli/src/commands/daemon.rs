@@ -1,17 +1,16 @@
 //! `serve`, `status`, `metrics` and `stop`.
 
-use std::fs::File;
 use std::io;
 
 use clap::Args;
 use ramet_daemon::{Options, process};
 use ramet_protocol::status::{self, Stopped};
-use ramet_protocol::{Error, Failure, Result, units};
+use ramet_protocol::{Error, Result, units};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{PidfdFlags, pidfd_open};
 
 use super::Context;
-use crate::client::{READY_FLAG, job, spawn_daemon};
+use crate::client::{READY_FLAG, job, report_ready, spawn_daemon};
 use crate::output::{self, status_line};
 
 /// How long a daemon that has closed its store may take to end.
@@ -32,13 +31,7 @@ impl Serve {
     pub fn run(self, context: &Context) -> Result<()> {
         let store = context.client.store()?.clone();
         if self.report_ready {
-            let close_stdout = |_: &dyn Fn() -> _| {
-                Ok(rustix::stdio::dup2_stdout(File::create("/dev/null")?)
-                    .map_err(io::Error::from)?)
-            };
-            return process::run(store, self.options, close_stdout).inspect_err(|error| {
-                let _ = output::json_line(&mut io::stdout(), &Failure { error: error.clone() });
-            });
+            return report_ready(|ready| process::run(store, self.options, |_| ready()));
         }
         job::refuse_inside(&store)?;
         if self.detach {

@@ -19,6 +19,7 @@ mod mcp;
 mod mounts;
 mod profile;
 mod refs;
+mod relayed;
 mod remote;
 mod run;
 mod secret;

@@ -61,6 +61,9 @@ pub struct Branch {
     /// Make each a job of its own, whose effects and other branches' do not stop each other
     #[arg(long)]
     independent: bool,
+    /// Of another host's branch, fork what the bucket has, and do not ask that host
+    #[arg(long)]
+    published: bool,
     /// Makes a retry safe: the same id returns the first result
     #[arg(long, value_name = "ID")]
     request_id: Option<String>,
@@ -73,6 +76,7 @@ impl Branch {
             count: self.count,
             ttl_seconds: self.ttl.map(|ttl| ttl.as_secs()),
             independent: self.independent,
+            published: self.published,
             request_id: self.request_id,
         };
         let branches: Vec<RefView> =

@@ -190,7 +190,7 @@ fn show_progress(context: &Context, ended: &mpsc::Receiver<()>) {
 
 #[derive(Args)]
 pub struct Takeover {
-    /// What its host has not published stays there, as a new branch
+    /// If its host does not answer, what that has not published stays there, as a new branch
     #[arg(value_name = "VOLUME/BRANCH")]
     address: Address,
 }
@@ -199,6 +199,7 @@ impl Takeover {
     pub fn run(self, context: &Context) -> Result<()> {
         self.address.require_ref("takeover")?;
         let taken: TakenOver = context.client.post(&self.address.ref_url("/takeover"), &())?;
+        taken.notices.iter().for_each(crate::output::note);
         context.print(&taken, |out| match (&taken.from, &taken.as_of) {
             (Some(host), Some(time)) => {
                 writeln!(
@@ -240,7 +241,8 @@ impl Host {
         }
         let hosts: Vec<HostView> = context.client.get("/v1/hosts")?;
         context.print(&hosts, |out| {
-            let mut table = Table::new(&["HOST", "NAME", ">REFS", "PUBLISHED", ">HOLDS BACK"]);
+            let mut table =
+                Table::new(&["HOST", "NAME", ">REFS", "PUBLISHED", ">HOLDS BACK", "ADVERTISED AT"]);
             for host in &hosts {
                 table.row([
                     host.id.clone(),
@@ -252,6 +254,7 @@ impl Host {
                     } else {
                         String::new()
                     },
+                    host.url.clone().unwrap_or_default(),
                 ]);
             }
             write!(out, "{table}")

@@ -19,6 +19,7 @@ use tokio::sync::OnceCell;
 use super::aws::Profile;
 use super::direct::{Direct, Signer};
 use super::exact;
+use super::google::{self, Federated};
 
 /// For a request.
 pub(super) const TIMEOUT: Duration = Duration::from_secs(120);
@@ -73,13 +74,15 @@ pub(super) fn build(access: &Access) -> Result<Opened> {
     let backoff = BackoffConfig { max_backoff: Duration::from_secs(2), ..Default::default() };
     let retry = RetryConfig { backoff, max_retries: 6, retry_timeout: Duration::from_secs(20) };
     let client = ClientOptions::new().with_allow_http(is_plain).with_timeout(TIMEOUT);
+    let federated = Federated::of(access);
+    let is_federated = federated.is_some();
+    let is_read_here =
+        |name: &str| AWS_PROFILE.contains(&name) || (is_federated && name == google::FILE);
     macro_rules! build {
         ($builder:expr, $endpoint:expr) => {{
             let mut builder = $builder.with_retry(retry).with_client_options(client.clone());
             builder = builder.with_http_connector(exact::Connector);
-            for (name, value) in
-                access.options.iter().filter(|(name, _)| !AWS_PROFILE.contains(&name.as_str()))
-            {
+            for (name, value) in access.options.iter().filter(|(name, _)| !is_read_here(name)) {
                 let name = if name == ENDPOINT { $endpoint } else { name };
                 builder = builder.with_config(name.parse().map_err(Error::misuse)?, value);
             }
@@ -123,16 +126,14 @@ pub(super) fn build(access: &Access) -> Result<Opened> {
         Provider::Google => {
             require_credentials(
                 access,
-                has("service_account_key") || has("application_credentials"),
+                has("service_account_key") || has(google::FILE),
                 "set GOOGLE_APPLICATION_CREDENTIALS, or run `gcloud auth application-default login`",
             )?;
-            opened(
-                Arc::new(build!(
-                    GoogleCloudStorageBuilder::new().with_bucket_name(bucket),
-                    "base_url"
-                )),
-                None,
-            )
+            let builder = GoogleCloudStorageBuilder::new().with_bucket_name(bucket);
+            let builder = federated
+                .into_iter()
+                .fold(builder, |builder, federated| builder.with_credentials(Arc::new(federated)));
+            opened(Arc::new(build!(builder, "base_url")), None)
         }
         Provider::Azure => {
             let kind = AZURE_CREDENTIALS.into_iter().find(|name| has(name));

@@ -4,6 +4,7 @@ mod access;
 mod aws;
 mod direct;
 mod exact;
+mod google;
 mod patience;
 mod uplink;
 mod upstream;
@@ -23,8 +24,7 @@ use tokio::runtime::Runtime;
 use tokio::sync::Semaphore;
 
 pub use self::aws::discover_region;
-use self::patience::Patience;
-pub use self::patience::{begin_to_stop, go_on};
+pub use self::patience::{Patience, begin_to_stop, go_on};
 use self::uplink::{PACED_BYTES, Uplink};
 pub use self::upstream::Shown;
 

@@ -25,9 +25,9 @@ pub fn go_on() {
     STOPPING_SINCE.lock().take();
 }
 
-/// The patience with one bucket.
+/// The patience with one bucket, or with another host.
 #[derive(Default)]
-pub(super) struct Patience {
+pub struct Patience {
     last_answer: Mutex<Option<Instant>>,
     has_run_out: AtomicBool,
 }

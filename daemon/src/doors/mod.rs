@@ -3,6 +3,7 @@
 pub mod api;
 mod e2b;
 mod form;
+mod hosts;
 mod mcp;
 mod metrics;
 mod network;
@@ -24,5 +25,10 @@ use crate::state::listeners::Options;
 pub async fn open(daemon: &Arc<Daemon>, options: Options) -> Result<()> {
     Service::keep_sandbox_times(daemon)?;
     let (s3, scrapers) = (Arc::new(s3::Keyring(daemon.clone())), metrics::Scrapers(daemon.clone()));
-    daemon.listeners.start(options, s3, |site| network::Network::new(daemon, site), scrapers).await
+    daemon
+        .listeners
+        .start(options, s3, |site| network::Network::new(daemon, site), scrapers)
+        .await?;
+    daemon.peers.join();
+    Ok(())
 }

@@ -1,4 +1,5 @@
 //! The one port on TCP, which leads to the API, E2B's API, an agent's tools, the page, and servers in guests.
+//! Other hosts come by it too.
 //!
 //! - Every request needs a key, or a token that stands for one, and its streams end when that key does.
 //! - A page in a browser gets nothing: not from another origin, nor by pointing its own name at this address.
@@ -25,7 +26,7 @@ use tokio_stream::StreamExt;
 use super::api::Api;
 use super::e2b::{Addressee, E2b};
 use super::page::{self, Page};
-use super::{mcp, port_links};
+use super::{hosts, mcp, port_links};
 use crate::service::Service;
 use crate::service::passes::private_host;
 use crate::state::Daemon;
@@ -148,7 +149,7 @@ impl Network {
 }
 
 /// Has `answer` serve a request, both of whose bodies end with the caller's key.
-async fn for_caller<F: Future<Output = Response>>(
+pub(super) async fn for_caller<F: Future<Output = Response>>(
     service: &Service,
     request: Request<Incoming>,
     answer: impl FnOnce(Request<Body>) -> F,
@@ -180,6 +181,9 @@ impl Answer for Network {
     type Body = Body;
 
     async fn answer(&self, request: Request<Incoming>) -> Response {
+        if hosts::takes(&request) {
+            return hosts::answer(&self.daemon, &self.api, request).await;
+        }
         let host = request.headers().get(header::HOST).and_then(|host| host.to_str().ok());
         if let Some((token, _)) =
             host.and_then(|host| host.split_once('.')).filter(|(label, _)| is_token(label))

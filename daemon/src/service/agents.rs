@@ -21,8 +21,12 @@ pub struct AgentSession(Arc<Daemon>, String);
 impl Service {
     /// The owner's agent gets a key of its own, which changes only its own forks. Any other has the caller's.
     pub fn for_agent(&self, query: &AgentQuery) -> Result<(Self, Option<AgentSession>)> {
-        let agent =
-            |key| Self { daemon: self.daemon.clone(), caller: Caller::Key(key), door: Door::Mcp };
+        let agent = |key| Self {
+            visit: None,
+            daemon: self.daemon.clone(),
+            caller: Caller::Key(key),
+            door: Door::Mcp,
+        };
         if let Some(key) = self.key() {
             let limits = || {
                 Error::misuse("an agent that has a key has that key's scope and rights")

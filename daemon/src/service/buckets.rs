@@ -129,6 +129,7 @@ impl Holder for Service {
 
     fn fork(&self, volume: &str, from: &str, name: &str) -> Result<(), Refusal> {
         let request = BranchRequest {
+            published: false,
             independent: false,
             name: name.into(),
             count: None,

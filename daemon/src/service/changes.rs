@@ -51,8 +51,10 @@ impl Service {
 
     pub fn review(&self, at: &RefPath, request: &DiffRequest) -> Result<Review> {
         let files = self.open(at, DIFF)?;
+        self.refresh(&files, false)?;
         let (selection, all) = (selection(&request.paths, &request.exclude)?, request.all);
         let (against, diff, plan) = if let Some(target) = self.promoted_into(&files, request)? {
+            self.refresh(&target, false)?;
             [&files, &target]
                 .into_iter()
                 .try_for_each(|side| current_tree(&self.daemon, side).map(drop))?;
@@ -138,6 +140,11 @@ impl Service {
         let into = RefPath::new(&at.volume, request.into.as_deref().unwrap_or(MAIN));
         // A dry run changes nothing, and shows what the target holds.
         let target = self.open(&into, (if request.dry_run { Read } else { Promote }, "promote"))?;
+        if let Some(owner) = self.owner_of(&target) {
+            return owner.show(&source).and_then(|()| owner.change(&source, "/promote", &request));
+        }
+        // What was reviewed is known by its id, and needs no word from the source's host.
+        self.refresh(&source, !request.dry_run && request.expect.is_none())?;
         let how = merge::Promote {
             dry_run: request.dry_run,
             prefer: request.prefer.map(side),

@@ -258,9 +258,14 @@ impl Service {
     }
 
     pub fn copy_files(&self, at: &RefPath, request: CopyRequest) -> Result<Copied> {
-        let CopyRequest { from, from_path, path: to, delete, preserve } = request;
-        let branch = self.open_for(at, &to, (Write, "write"))?;
-        let (tree, top) = self.read_at(&(&from.parse::<Address>()?).into(), &from_path)?;
+        let branch = self.open_for(at, &request.path, (Write, "write"))?;
+        let source = RefPath::from(&request.from.parse::<Address>()?);
+        if let Some(owner) = self.owner_of(&branch) {
+            return owner.show_at(&source).and_then(|()| owner.change(&branch, "/copy", &request));
+        }
+        let CopyRequest { from_path, path: to, delete, preserve, .. } = request;
+        self.refresh(&self.find(&source, "read")?.0, false)?;
+        let (tree, top) = self.read_at(&source, &from_path)?;
         let options = CopyOptions {
             to: to.0,
             name: own_name(&from_path.0).into(),

@@ -12,6 +12,7 @@ mod disks;
 mod egress;
 mod exec;
 mod files;
+mod forward;
 pub mod guest_files;
 mod keys;
 mod ledger;
@@ -28,6 +29,7 @@ mod secrets;
 mod status;
 mod upkeep;
 mod upstream;
+mod visits;
 mod volumes;
 
 use std::io::Write;
@@ -39,8 +41,11 @@ use ramet_protocol::{Error, Result};
 pub use self::exec::Feed;
 pub use self::review::Review;
 pub use self::status::hypervisor_view;
+pub use self::visits::Host;
+use self::visits::Visit;
 use crate::state::Daemon;
 use crate::state::keys::Key;
+pub use crate::state::streams::splice;
 
 /// What writes a body too large to hold. It runs once the answer has begun.
 pub type Download = Box<dyn FnOnce(&mut dyn Write) -> Result<()> + Send>;
@@ -59,17 +64,24 @@ pub struct Service {
     daemon: Arc<Daemon>,
     caller: Caller,
     door: Door,
+    /// Set if another host has passed the request on.
+    visit: Option<Visit>,
 }
 
 impl Service {
     pub fn for_owner(daemon: &Arc<Daemon>) -> Self {
-        Self { daemon: daemon.clone(), caller: Caller::Owner, door: Door::Socket }
+        Self { daemon: daemon.clone(), caller: Caller::Owner, door: Door::Socket, visit: None }
     }
 
     /// For the holder of a key, which the door has made prove itself.
     pub fn for_key(daemon: &Arc<Daemon>, key: Arc<Key>, door: Door) -> Self {
         daemon.keys.note_use(&key);
-        Self { daemon: daemon.clone(), caller: Caller::Key(key), door }
+        Self::for_claimed_key(daemon, key, door)
+    }
+
+    /// For a request that only names a key. It may be passed on to a host that checks it, and do nothing else.
+    pub fn for_claimed_key(daemon: &Arc<Daemon>, key: Arc<Key>, door: Door) -> Self {
+        Self { daemon: daemon.clone(), caller: Caller::Key(key), door, visit: None }
     }
 
     /// For whoever shows a bearer token. `request` is what the audit log calls a refused one.

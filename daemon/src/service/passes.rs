@@ -74,7 +74,12 @@ impl Service {
         let Pass { key, opens, .. } = daemon.passes.get(token)?;
         let service = match key {
             Some(id) => Self::for_key(daemon, daemon.keys.get(&id)?, Door::Page),
-            None => Self { daemon: daemon.clone(), caller: Caller::Owner, door: Door::Page },
+            None => Self {
+                visit: None,
+                daemon: daemon.clone(),
+                caller: Caller::Owner,
+                door: Door::Page,
+            },
         };
         Some((service, opens))
     }

@@ -90,6 +90,7 @@ impl Service {
         let link = daemon.port_links.get(token).ok_or_else(dead)?;
         let key = link.key.map(|id| daemon.keys.get(&id).ok_or_else(dead)).transpose()?;
         let service = Self {
+            visit: None,
             daemon: daemon.clone(),
             caller: key.map_or(Caller::Owner, Caller::Key),
             door: Door::Api,

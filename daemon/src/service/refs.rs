@@ -13,6 +13,7 @@ use ramet_store::{RefId, RefInfo, RefKind, Timestamp, Volume};
 
 use super::remote::published_view;
 use super::{Service, or_owner};
+use crate::state::peers::Errand;
 
 /// The most branches that one request makes.
 const MAX_COUNT: u32 = 10_000;
@@ -108,6 +109,9 @@ impl Service {
 
     pub fn checkpoint(&self, at: &RefPath, request: CheckpointRequest) -> Result<RefView> {
         let files = self.open(at, (Write, "checkpoint"))?;
+        if let Some(owner) = self.owner_of(&files) {
+            return owner.change(&files, "/checkpoint", &request);
+        }
         let CheckpointRequest { name, message, no_memory, request_id } = request;
         let new = NewCheckpoint { name, message, request: request_id.unwrap_or_default() };
         let made = self.as_maker(|| self.daemon.machines.checkpoint(&files, &new, !no_memory))?;
@@ -136,8 +140,26 @@ impl Service {
             independent: request.independent,
             request: request.request_id.unwrap_or_default(),
         };
-        let (made, volume) =
-            (self.as_maker(|| daemon.machines.branch(&files, &new))?, files.volume());
+        let (volume, owner) =
+            (files.volume(), (!request.published).then(|| self.owner_of(&files)).flatten());
+        let made = self.as_maker(|| match owner {
+            None => Ok(daemon.machines.branch(&files, &new)?),
+            Some(owner) => {
+                let lend = Errand::Lend {
+                    at: (&files).into(),
+                    by: self.visitor(),
+                    known: volume.known_manifest(),
+                };
+                let offer =
+                    owner.call(lend, Vec::new()).map_err(|error| match error.hint.clone() {
+                        Some(hint) if error.code == "host_down" => {
+                            error.hint(format!("{hint}; or fork that with --published"))
+                        }
+                        _ => error,
+                    })?;
+                Ok::<_, Error>(daemon.workspaces.branch_offered(&files, &offer, &new)?)
+            }
+        })?;
         // One entry for all, so that no request can push the others out of the log.
         if let [first, more @ ..] = &made[..] {
             let more = more.last().map(|last| format!(", up to {}", last.name)).unwrap_or_default();
@@ -203,6 +225,9 @@ impl Service {
         if !self.may_delete(files.volume().id(), &info) {
             return Err(self.lacks((Admin, "set ttl"), &at.label()));
         }
+        if let Some(owner) = self.owner_of(&files) {
+            return owner.change(&files, "/ttl", request);
+        }
         let ttl = self.within(
             self.time_left(files.volume(), info),
             check_ttl(request.ttl_seconds)?,
@@ -221,6 +246,10 @@ impl Service {
 
     pub fn rollback(&self, at: &RefPath, request: &RollbackRequest) -> Result<RolledBack> {
         let files = self.open(at, (Write, "rollback"))?;
+        if let Some(owner) = self.owner_of(&files) {
+            request.to.iter().try_for_each(|to| owner.show_at(&RefPath::new(&at.volume, to)))?;
+            return owner.change(&files, "/rollback", request);
+        }
         // Without a name it goes back to what the branch itself once held.
         if let Some(to) = request.to.as_ref().filter(|_| self.key().is_some()) {
             let to = RefPath::new(&at.volume, to);

@@ -10,6 +10,7 @@ use ramet_store::remote::{HostInfo, Remote};
 use ramet_store::{Ref, Volume};
 
 use super::Service;
+use crate::state::peers::Errand;
 
 pub(super) fn published_view(reference: &Ref) -> Option<PublishedView> {
     let status = reference.published()?;
@@ -41,6 +42,7 @@ fn host_view(remote: &Remote, host: HostInfo) -> HostView {
     HostView {
         id: host.id.to_string(),
         name: host.name,
+        url: None,
         this: host.id == remote.host(),
         last_published: units::rfc3339(host.last_published),
         refs: host.refs,
@@ -122,16 +124,57 @@ impl Service {
     pub fn takeover(&self, at: &RefPath) -> Result<TakenOver> {
         let files = self.open(at, (Admin, "takeover"))?;
         self.remote()?;
-        let from = files.reference().take_over()?.map(|host| host.to_string());
-        from.iter()
-            .for_each(|host| self.record_on(&files, "takeover", format_args!("from host {host}")));
-        Ok(TakenOver { from, as_of: published_view(files.reference()).map(|view| view.as_of) })
+        let (mut notices, mut ran) = (Vec::new(), None);
+        if let Some(owner) = self.owner_of(&files) {
+            match owner.call(Errand::Leave { at: (&files).into(), by: self.visitor() }, Vec::new())
+            {
+                Ok(answer) => ran = Some(answer == b"true"),
+                Err(error) if error.code == "host_down" => notices.push(format!(
+                    "host {} does not answer: what it has not published stays there",
+                    owner.name()
+                )),
+                Err(error) => {
+                    let error = error.hint(
+                        "mend that; or stop that host's daemon, to take what it has published",
+                    );
+                    return Err(error).doing(format_args!(
+                        "have host {} hand {} over",
+                        owner.name(),
+                        at.label()
+                    ));
+                }
+            }
+        }
+        let from = files.reference().take_over()?;
+        if let Some(host) = from {
+            self.record_on(&files, "takeover", format_args!("from host {host}"));
+            // Else it hears within seconds.
+            ran.map(|_| files.volume().tell(host));
+        }
+        if ran == Some(true)
+            && let Err(error) =
+                self.run_guest(&files, "vm start", |machines| machines.start(&files, false))
+        {
+            notices.push(format!("its machine stays suspended: {error}"));
+        }
+        let (from, as_of) = (
+            from.map(|host| host.to_string()),
+            published_view(files.reference()).map(|view| view.as_of),
+        );
+        Ok(TakenOver { from, as_of, notices })
     }
 
     pub fn list_hosts(&self) -> Result<Vec<HostView>> {
         self.require_unscoped((Admin, "host list"))?;
         let remote = self.remote()?;
-        Ok(remote.hosts()?.into_iter().map(|host| host_view(&remote, host)).collect())
+        Ok(remote
+            .hosts()?
+            .into_iter()
+            .map(|host| HostView {
+                url: self.daemon.peers.url_of(host.id),
+                ..host_view(&remote, host)
+            })
+            .collect())
     }
 
     pub fn forget_host(&self, id: &str) -> Result<HostView> {

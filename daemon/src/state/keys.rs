@@ -90,6 +90,22 @@ impl Key {
         Ok(Self { id, secret, owner: false, created, grant, label, parent, used, revoked })
     }
 
+    /// Another host's key, for the length of one request.
+    pub fn visiting(id: String, label: String, grant: Grant) -> Self {
+        let (secret, parent, used, revoked) = Default::default();
+        Self {
+            id,
+            secret,
+            owner: false,
+            created: SystemTime::now(),
+            grant,
+            label,
+            parent,
+            used,
+            revoked,
+        }
+    }
+
     /// Its id and its secret in one word, for the doors that take a bearer token.
     pub fn token(&self) -> Option<String> {
         let id = self.id.strip_prefix(ID_PREFIX).filter(|_| !self.grant.s3_only)?;

@@ -19,6 +19,7 @@ use ramet_protocol::{Doing, Error, Result};
 use ramet_store::descriptor_share;
 use tokio_util::sync::CancellationToken;
 
+use super::peers::Peers;
 use super::settings::{Settings, SettingsFile};
 
 const S3_PORT: u16 = 7263;
@@ -39,6 +40,9 @@ pub struct Options {
     /// The URL by which clients reach the API, for `env` to give out; '' goes back to the address
     #[arg(long, value_name = "URL")]
     api_url: Option<String>,
+    /// Take the requests of the remote's other hosts at this URL, which must lead to the API; '' ends that
+    #[arg(long, value_name = "URL")]
+    advertise: Option<String>,
     /// Give out links to guests' ports as TOKEN.DOMAIN, which must lead to the API; '' goes back to localhost
     #[arg(long, value_name = "DOMAIN")]
     link_domain: Option<String>,
@@ -98,6 +102,7 @@ impl Options {
         api.in_the_clear = self.no_tls || (api.in_the_clear && self.listen.is_none());
         set(self.public_url, &mut s3.port.public_url);
         set(self.api_url, &mut api.port.public_url);
+        set(self.advertise, &mut api.advertised);
         set(self.link_domain, &mut api.link_domain);
         set(self.domain, &mut s3.domain);
         saved.metrics = self.metrics.or(saved.metrics).filter(|_| !self.no_metrics);
@@ -122,6 +127,7 @@ impl Site {
 pub struct Listeners {
     workspaces: Arc<Workspaces>,
     settings: Arc<SettingsFile>,
+    peers: Arc<Peers>,
     pub s3: OnceLock<ListenerView>,
     pub api: OnceLock<ListenerView>,
     pub metrics_url: OnceLock<String>,
@@ -130,11 +136,16 @@ pub struct Listeners {
 }
 
 impl Listeners {
-    pub fn new(workspaces: &Arc<Workspaces>, settings: &Arc<SettingsFile>) -> Self {
+    pub fn new(
+        workspaces: &Arc<Workspaces>,
+        settings: &Arc<SettingsFile>,
+        peers: &Arc<Peers>,
+    ) -> Self {
         let (s3, api, metrics_url, s3_server, stopping) = Default::default();
         Self {
             workspaces: workspaces.clone(),
             settings: settings.clone(),
+            peers: peers.clone(),
             s3,
             api,
             metrics_url,
@@ -167,6 +178,10 @@ impl Listeners {
         };
         if !new.s3.port.off {
             let _ = self.s3.set(outcome("S3", asks_for_s3, self.start_s3(&mut new, keyring))?);
+        }
+        if new.api.port.off && new.api.advertised.is_some() && asks_for_api {
+            return Err(Error::misuse("a daemon that does not listen cannot be advertised")
+                .hint("give --listen, or --advertise ''"));
         }
         if !new.api.port.off {
             let _ = self.api.set(outcome(
@@ -225,6 +240,14 @@ impl Listeners {
         }
         let (listener, view) =
             saved.api.port.open("the API", "--listen", API_PORT, tls.is_some())?;
+        if let Some(url) = &saved.api.advertised {
+            let url = public_url(listener.local_addr()?, tls.is_some(), Some(url))?;
+            if url.starts_with("https:") != tls.is_some() {
+                return Err(Error::new("bad_setting", format!("{url} cannot lead to the API, which is served {} TLS", if tls.is_some() { "with" } else { "without" }))
+                    .hint("hosts know each other by the daemon's own certificate: write https:// with --tls-cert, and else http://"));
+            }
+            self.peers.advertise(url, tls.as_ref().map(|tls| tls.der()));
+        }
         let public = view
             .url
             .as_ref()

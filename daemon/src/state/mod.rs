@@ -14,11 +14,13 @@ pub mod metrics;
 pub mod mounts;
 mod nbd;
 pub mod passes;
+pub mod peers;
 pub mod port_links;
 mod records;
 pub mod remote;
 pub mod sandboxes;
 pub mod settings;
+pub mod streams;
 mod upstream;
 
 use std::path::PathBuf;
@@ -40,6 +42,7 @@ use self::listeners::Listeners;
 use self::mounts::Mounts;
 use self::nbd::Nbd;
 use self::passes::Passes;
+use self::peers::Peers;
 use self::port_links::PortLinks;
 use self::remote::Publisher;
 use self::sandboxes::Sandboxes;
@@ -87,6 +90,7 @@ pub struct Daemon {
     pub listeners: Listeners,
     pub nbd: Nbd,
     pub machines: Arc<Machines>,
+    pub peers: Arc<Peers>,
     publisher: Publisher,
     pub started: SystemTime,
     /// Cancelled once `stop` has done its work.
@@ -110,9 +114,11 @@ impl Daemon {
         upstream::restore(&workspaces, &settings);
         let keys = Keys::open(dir.path())?;
         let nbd = Nbd::start(&dir, &workspaces, &settings, options.nbd.as_deref())?;
+        let peers = Peers::new(&workspaces, &settings);
         let machines = Machines::new(
             workspaces.clone(),
             egress.clone(),
+            peers.clone(),
             dir.path().canonicalize()?.join("machines"),
             settings.get().guest_memory_bytes,
         )?;
@@ -124,7 +130,8 @@ impl Daemon {
             passes: Passes::open(dir.path())?,
             editing: Editing::default(),
             audit: Audit::new(dir.path()),
-            listeners: Listeners::new(&workspaces, &settings),
+            listeners: Listeners::new(&workspaces, &settings, &peers),
+            peers,
             dir,
             workspaces,
             settings,

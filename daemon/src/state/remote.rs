@@ -125,6 +125,7 @@ impl Daemon {
         };
         self.settings.update(|settings| settings.remote = Some(saved.clone()))?;
         connect(&self.workspaces, &saved)?;
+        self.peers.join();
         let store = self.workspaces.store();
         let discovered = store.remote().map_or(Ok(()), |remote| remote.discover());
         if worker.is_none() {

@@ -28,6 +28,8 @@ pub struct Settings {
     pub guest_memory_bytes: Option<u64>,
     /// Whether guests' connections go through `$HTTPS_PROXY`.
     pub use_proxy: bool,
+    /// By which this host proves itself to others.
+    pub host_secret: Option<String>,
     /// What a later version wrote, kept for it.
     #[serde(flatten)]
     unknown: serde_json::Map<String, serde_json::Value>,
@@ -73,6 +75,8 @@ pub struct Api {
     pub in_the_clear: bool,
     /// What follows the token in the host name of a link to a port, if not `localhost`.
     pub link_domain: Option<String>,
+    /// The URL by which other hosts reach it.
+    pub advertised: Option<String>,
 }
 
 pub struct SettingsFile(Saved<Settings>);

@@ -9,8 +9,8 @@ use std::ffi::OsStr;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
-use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::sync::{Arc, OnceLock};
+use std::time::SystemTime;
 
 use fuser::{
     BsdFileFlags, CopyFileRangeFlags, Errno, FileAttr, FileHandle, Filesystem, FopenFlags, Forget,
@@ -25,26 +25,14 @@ use super::attributes::{Identity, permissions};
 use super::call::Call;
 use super::locking::{Locking, new_handle, wanted};
 use super::parked::Parked;
+use super::terms::{Lifetimes, agree};
 use super::turns::{QUICK_BYTES, Turns};
 use crate::view::{Lock, Mode, Node, NodeId, View};
 use crate::{Edit, Error, Ino, MAX_NAME_BYTES, Result, SetInode, Tree, Workspaces};
 
-const TTL: Duration = Duration::from_secs(24 * 60 * 60);
 const BLOCK_BYTES: u32 = 4096;
 /// There is no table of inodes to fill; this is about what the keys of a file take.
 const BYTES_PER_INODE: u64 = 256;
-
-/// Asked for one by one, since a kernel that lacks one should still give the others.
-const CAPABILITIES: [InitFlags; 8] = [
-    InitFlags::FUSE_DO_READDIRPLUS,
-    InitFlags::FUSE_NO_OPEN_SUPPORT,
-    InitFlags::FUSE_NO_OPENDIR_SUPPORT,
-    InitFlags::FUSE_PARALLEL_DIROPS,
-    InitFlags::FUSE_CACHE_SYMLINKS,
-    InitFlags::FUSE_HANDLE_KILLPRIV_V2,
-    InitFlags::FUSE_ASYNC_DIO,
-    InitFlags::FUSE_HAS_EXPIRE_ONLY,
-];
 
 /// Sends a result's error, or else answers with its value. Reply types share no trait for this.
 macro_rules! answer {
@@ -85,6 +73,9 @@ pub(super) struct Adapter {
     /// Checked here too, since a guest's mount options are the guest's own affair.
     pub read_only: bool,
     pub locking: Locking,
+    pub lifetimes: Lifetimes,
+    /// What has been agreed with the kernel, as an INIT.
+    pub terms: Arc<OnceLock<Vec<u8>>>,
     /// Whether this kernel keeps its cache right when a write goes around it.
     pub can_write_directly: bool,
 }
@@ -115,9 +106,20 @@ impl Adapter {
         let how = if is_direct { FopenFlags::FOPEN_DIRECT_IO } else { FopenFlags::empty() }
             | FopenFlags::FOPEN_KEEP_CACHE;
         let handle = if self.locking == Locking::Local { FileHandle(0) } else { new_handle() };
+        let Lifetimes { names, attributes } = self.lifetimes;
         move |reply, made| {
-            answer!(reply, made, attributes => reply.created(&TTL, &attributes, Generation(0), handle, how));
+            answer!(reply, made, file => reply.created_with_ttls(&attributes, &names, &file, Generation(0), handle, how));
         }
+    }
+
+    fn entry(&self) -> impl FnOnce(ReplyEntry, Result<FileAttr>) + use<> {
+        let Lifetimes { names, attributes } = self.lifetimes;
+        move |reply, found| answer!(reply, found, file => reply.entry_with_ttls(&attributes, &names, &file, Generation(0)))
+    }
+
+    fn described(&self) -> impl FnOnce(ReplyAttr, Result<FileAttr>) + use<> {
+        let lifetime = self.lifetimes.attributes;
+        move |reply, found| answer!(reply, found, file => reply.attr(&lifetime, &file))
     }
 
     /// Programs bound their wait for a lock with a timer's signal.
@@ -153,14 +155,6 @@ fn id(node: INodeNo) -> NodeId {
     NodeId(node.0)
 }
 
-fn entry(reply: ReplyEntry, result: Result<FileAttr>) {
-    answer!(reply, result, attributes => reply.entry(&TTL, &attributes, Generation(0)));
-}
-
-fn described(reply: ReplyAttr, result: Result<FileAttr>) {
-    answer!(reply, result, attributes => reply.attr(&TTL, &attributes));
-}
-
 fn done(reply: ReplyEmpty, result: Result<()>) {
     answer!(reply, result, () => reply.ok());
 }
@@ -191,17 +185,10 @@ fn sized(room: u32) -> impl FnOnce(ReplyXattr, Result<Vec<u8>>) {
 
 impl Filesystem for Adapter {
     fn init(&mut self, _: &Request, config: &mut KernelConfig) -> io::Result<()> {
-        for capability in CAPABILITIES {
-            let _ = config.add_capabilities(capability);
-        }
-        if self.locking != Locking::Local {
-            let _ =
-                config.add_capabilities(InitFlags::FUSE_POSIX_LOCKS | InitFlags::FUSE_FLOCK_LOCKS);
-        }
+        let max_write = u32::try_from(MAX_EXTENT_BYTES).unwrap_or(u32::MAX);
+        self.terms.get_or_init(|| agree(config, self.locking, max_write, self.max_background));
         self.can_write_directly =
             config.capabilities().contains(InitFlags::FUSE_DIRECT_IO_ALLOW_MMAP);
-        let _ = config.set_max_write(u32::try_from(MAX_EXTENT_BYTES).unwrap_or(u32::MAX));
-        let _ = config.set_max_background(self.max_background);
         Ok(())
     }
 
@@ -221,7 +208,7 @@ impl Filesystem for Adapter {
             reply,
             [name.as_bytes()],
             move |this, [name]| Ok(this.find(id(parent), name)?.unwrap_or(absent)),
-            entry,
+            self.entry(),
         );
     }
 
@@ -241,7 +228,7 @@ impl Filesystem for Adapter {
             reply,
             [],
             move |this, []| this.attributes(id(node)),
-            described,
+            self.described(),
         );
     }
 
@@ -278,7 +265,7 @@ impl Filesystem for Adapter {
             reply,
             [],
             move |this, []| this.set_attributes(id(node), size, &set, drop_setuid),
-            described,
+            self.described(),
         );
     }
 
@@ -308,7 +295,7 @@ impl Filesystem for Adapter {
             move |this, [name]| {
                 this.make_named(id(parent), name, this.identity.new_inode(mode, device, owner))
             },
-            entry,
+            self.entry(),
         );
     }
 
@@ -341,7 +328,7 @@ impl Filesystem for Adapter {
                 let new = this.identity.new_inode(libc::S_IFLNK, 0, owner)?;
                 this.make(id(parent), |edit, parent| edit.symlink(parent.ino, name, target, new))
             },
-            entry,
+            self.entry(),
         );
     }
 
@@ -406,7 +393,7 @@ impl Filesystem for Adapter {
             reply,
             [name.as_bytes()],
             move |this, [name]| this.make_link(id(node), id(parent), name),
-            entry,
+            self.entry(),
         );
     }
 
@@ -460,13 +447,18 @@ impl Filesystem for Adapter {
         begin!(self, request, node, "open").serve(
             reply,
             [],
-            move |this, []| this.view.node(id(node))?.check(),
+            move |this, []| this.await_notices().and_then(|()| this.view.node(id(node))?.check()),
             |reply, checked| answer!(reply, checked, () => reply.opened(new_handle(), FopenFlags::FOPEN_KEEP_CACHE)),
         );
     }
 
     fn opendir(&self, _: &Request, _: INodeNo, _: OpenFlags, reply: ReplyOpen) {
-        reply.error(Errno::ENOSYS);
+        // A kernel that need not ask caches the listing.
+        if self.lifetimes.names.is_zero() {
+            reply.opened(FileHandle(0), FopenFlags::empty())
+        } else {
+            reply.error(Errno::ENOSYS)
+        }
     }
 
     fn flush(
@@ -658,7 +650,16 @@ impl Filesystem for Adapter {
             move |this, reply, []| {
                 this.list(id(node), cookie, &mut |node, cookie, name, attributes| {
                     let name = OsStr::from_bytes(name);
-                    reply.add(INodeNo(node.0), cookie, name, &TTL, attributes, Generation(0))
+                    let Lifetimes { names, attributes: lifetime } = &this.lifetimes;
+                    reply.add_with_ttls(
+                        INodeNo(node.0),
+                        cookie,
+                        name,
+                        lifetime,
+                        names,
+                        attributes,
+                        Generation(0),
+                    )
                 })
             },
             |reply, listed| answer!(reply, listed, () => reply.ok()),

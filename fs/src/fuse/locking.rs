@@ -95,8 +95,13 @@ impl Adapter {
         }
         drop(holds);
         unlocked.notify_all();
-        // A worker must not wait here, since a notice may wait for a request. Taking the lock again changes nothing.
-        if wanted.mode != Mode::Free && !self.view.notices.is_settled() {
+        // Taking the lock again changes nothing.
+        if wanted.mode == Mode::Free { Ok(()) } else { self.await_notices() }
+    }
+
+    /// Waits until the kernel has heard of all changes so far. A worker must not, since a notice may wait for a request.
+    pub fn await_notices(&self) -> Result<()> {
+        if !self.view.notices.is_settled() {
             if let Err(error @ ramet_store::Error::WouldWait) = waiting::check() {
                 return Err(error.into());
             }

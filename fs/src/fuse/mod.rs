@@ -9,7 +9,9 @@ mod mount_point;
 mod names;
 mod notifier;
 mod parked;
+mod terms;
 mod turns;
+mod unserved;
 
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
@@ -23,9 +25,11 @@ use self::adapter::Adapter;
 use self::attributes::Identity;
 pub use self::locking::Locking;
 use self::mount_point::refusal;
-pub use self::mount_point::{check, clear_dead};
+pub use self::mount_point::{check, clear_dead, detach};
 use self::parked::Parked;
+use self::terms::Lifetimes;
 use self::turns::Turns;
+pub use self::unserved::{Unserved, is_unserved};
 use crate::view::View;
 use crate::{Files, Ino, Result, Workspaces};
 
@@ -116,18 +120,8 @@ impl Mount {
             }
             Scope::Store { .. } => ("ramet".into(), true),
         };
-        let mut config = config();
-        config.mount_options.extend([
-            MountOption::FSName(source),
-            MountOption::Subtype("ramet".into()),
-            MountOption::NoAtime,
-            MountOption::NoDev,
-            MountOption::NoSuid,
-            if is_writable && !options.read_only { MountOption::RW } else { MountOption::RO },
-        ]);
-        // Only root may let other users in; the kernel then checks their permissions as usual.
-        let is_shared = geteuid().is_root() && !matches!(scope, Scope::Store { is_private: true });
-        config.acl = if is_shared { SessionACL::All } else { SessionACL::Owner };
+        let is_private = matches!(scope, Scope::Store { is_private: true });
+        let config = mounting(source, is_writable && !options.read_only, is_private);
         let mut mount = Self::serve(workspaces, scope, options, HOST_BACKGROUND, |adapter| {
             let turns = adapter.turns.clone();
             let session = Session::new(adapter, path, &config)?;
@@ -167,10 +161,15 @@ impl Mount {
         connect: impl FnOnce(Adapter) -> io::Result<Session<Adapter>>,
     ) -> io::Result<Self> {
         let root = options.root.unwrap_or(Ino::ROOT);
+        let is_frozen = matches!(&scope, Scope::Ref(files) if files.reference().kind() == ramet_store::RefKind::Checkpoint);
         let view = match scope {
-            Scope::Ref(files) => {
-                View::of_ref(&files, root, options.resume.as_deref()).map_err(io::Error::other)?
-            }
+            Scope::Ref(files) => View::of_ref(
+                &files,
+                root,
+                options.resume.as_deref(),
+                options.locking == Locking::Relayed,
+            )
+            .map_err(io::Error::other)?,
             Scope::Store { .. } => {
                 let view = View::of_store(root);
                 workspaces.store_views.lock().push(Arc::downgrade(&view));
@@ -188,6 +187,12 @@ impl Mount {
             identity: Identity { uid, gid, with_root: options.owner.is_some() },
             read_only: options.read_only,
             locking: options.locking,
+            lifetimes: if options.locking == Locking::Local || is_frozen {
+                Lifetimes::LONG
+            } else {
+                Lifetimes::SHORT
+            },
+            terms: Arc::default(),
             can_write_directly: false,
         };
         let session = connect(adapter).and_then(Session::spawn).inspect_err(|_| view.close())?;
@@ -224,6 +229,22 @@ impl Mount {
     pub fn fingerprint(&self, tree: &crate::Tree) -> Result<u128> {
         self.view.fingerprint(tree)
     }
+}
+
+fn mounting(source: String, is_writable: bool, is_private: bool) -> Config {
+    let mut config = config();
+    config.mount_options.extend([
+        MountOption::FSName(source),
+        MountOption::Subtype("ramet".into()),
+        MountOption::NoAtime,
+        MountOption::NoDev,
+        MountOption::NoSuid,
+        if is_writable { MountOption::RW } else { MountOption::RO },
+    ]);
+    // Only root may let other users in; the kernel then checks their permissions as usual.
+    config.acl =
+        if geteuid().is_root() && !is_private { SessionACL::All } else { SessionACL::Owner };
+    config
 }
 
 fn config() -> Config {

@@ -36,8 +36,9 @@ pub fn check() -> Result<()> {
     Ok(())
 }
 
-/// The device number, as `MAJOR:MINOR`, of a FUSE mount of Ramet's at exactly this path. It touches no mount.
-fn device_at(path: &Path) -> Option<String> {
+/// The device number, as `MAJOR:MINOR`, of a FUSE mount of Ramet's at exactly this path, whose source begins with `start`.
+/// It touches no mount.
+pub(super) fn device_at(path: &Path, start: &str) -> Option<String> {
     let escape = |byte: &u8| match byte {
         b' ' | b'\t' | b'\n' | b'\\' => format!("\\{byte:03o}").into_bytes(),
         _ => vec![*byte],
@@ -46,18 +47,20 @@ fn device_at(path: &Path) -> Option<String> {
     std::fs::read("/proc/self/mountinfo").ok()?.rsplit(|byte| *byte == b'\n').find_map(|line| {
         let fields: Vec<&[u8]> = line.split(|byte| *byte == b' ').collect();
         let [_, _, device, _, place, .., kind, source, _] = fields[..] else { return None };
-        let is_ours = place == listed && kind.starts_with(b"fuse") && source.starts_with(b"ramet");
+        let is_ours =
+            place == listed && kind.starts_with(b"fuse") && source.starts_with(start.as_bytes());
         is_ours.then(|| String::from_utf8_lossy(device).into())
     })
 }
 
 pub(super) fn has_mount(path: &Path) -> bool {
-    device_at(path).is_some()
+    device_at(path, "ramet").is_some()
 }
 
 /// Has the kernel read ahead by whole requests, and not by its usual 128 KiB. Only root may.
 pub(super) fn widen_readahead(path: &Path) {
-    let setting = device_at(path).map(|device| format!("/sys/class/bdi/{device}/read_ahead_kb"));
+    let setting =
+        device_at(path, "ramet").map(|device| format!("/sys/class/bdi/{device}/read_ahead_kb"));
     if let Some(Err(error)) = setting.map(|setting| std::fs::write(setting, READAHEAD_KIB)) {
         tracing::debug!(%error, "readahead stays at the kernel's default");
     }
@@ -68,18 +71,21 @@ pub fn clear_dead(path: &Path) -> Result<()> {
     while has_mount(path)
         && matches!(rustix::fs::statvfs(path), Err(Errno::NOTCONN | Errno::CONNABORTED))
     {
-        let by_helper = || Command::new(HELPER).args(["-u", "-z", "--"]).arg(path).output();
-        if unmount(path, UnmountFlags::DETACH).is_err()
-            && !by_helper().is_ok_and(|output| output.status.success())
-        {
-            let path = path.display();
-            return Err(refusal(
-                format!("cannot clear the dead mount at {path}"),
-                format!("run `{HELPER} -uz {path}`"),
-            ));
-        }
+        detach(path)?;
     }
     Ok(())
+}
+
+/// Frees a mount point. Processes that still use the mount keep their files until they let go.
+pub fn detach(path: &Path) -> Result<()> {
+    let by_helper = || Command::new(HELPER).args(["-u", "-z", "--"]).arg(path).output();
+    if unmount(path, UnmountFlags::DETACH).is_ok()
+        || by_helper().is_ok_and(|output| output.status.success())
+    {
+        return Ok(());
+    }
+    let path = path.display();
+    Err(refusal(format!("cannot unmount {path}"), format!("run `{HELPER} -uz {path}`")))
 }
 
 /// Refuses a directory where a mount would hide something that the daemon needs, or that the

@@ -6,7 +6,7 @@ use ramet_store::waiting::Interrupt;
 
 use super::adapter::Adapter;
 use crate::view::{Found, Node, NodeId};
-use crate::{Edit, Error, Files, Ino, Inode, NewInode, Rename, Result};
+use crate::{Edit, Error, Files, Ino, Inode, Kind, NewInode, Rename, Result};
 
 /// Takes an entry of a listing (node, cookie, name, attributes), unless the reply is full.
 pub(super) type Add<'a> = &'a mut dyn FnMut(NodeId, u64, &[u8], &FileAttr) -> bool;
@@ -54,12 +54,11 @@ impl Adapter {
         let Node { files, ino, .. } = &self.view.node(id)?;
         self.view.with_viewer(files, |viewer| {
             let tree = files.tree()?;
-            if viewer.id_of(*ino) != Some(id) {
-                return Err(Error::Stale);
-            }
+            viewer.check(files, *ino, id)?;
             let parent = || Ok::<_, Error>(tree.parent(*ino)?.filter(|_| *ino != self.view.root));
             if cookie < 2 {
-                let parent = parent()?.map_or(id, |(parent, _)| viewer.id_for(files, parent));
+                let parent = parent()?
+                    .map_or(id, |(parent, _)| viewer.id_for(files, parent, Kind::Directory));
                 if self.add_dots(id, parent, cookie, add) {
                     return Ok(());
                 }
@@ -73,11 +72,11 @@ impl Adapter {
                     Err(_) if index > 0 || cookie < 2 => break,
                     Err(error) => return Err(error),
                 };
-                let child = viewer.id_for(files, entry.ino);
+                let child = viewer.id_for(files, entry.ino, inode.kind);
                 if add(child, entry.cookie, &entry.name, &self.identity.attributes(child, &inode)) {
                     break;
                 }
-                viewer.hold(files, entry.ino);
+                viewer.hold(files, entry.ino, inode.kind);
             }
             Ok(())
         })
@@ -123,9 +122,9 @@ impl Adapter {
         let mut held = None;
         let made = self.edit(parent, Intent::Grow, |edit, parent| {
             let (ino, inode) = make(edit, parent)?;
-            let id = self
-                .view
-                .with_viewer(&parent.files, |viewer| Ok(viewer.hold(&parent.files, ino)))?;
+            let id = self.view.with_viewer(&parent.files, |viewer| {
+                Ok(viewer.hold(&parent.files, ino, inode.kind))
+            })?;
             held = Some(id);
             Ok(self.describe(&Found { id, inode }))
         });

@@ -6,6 +6,10 @@
 //!
 //! - the same file in two refs has two ids, whose low halves are equal, which is all git compares;
 //! - a file that a rollback changes comes back under a new id, and the old one is stale for good.
+//!
+//! A kernel behind a relay may lose its view and get a new one, which knows nothing of what it holds. In such a
+//! view a directory's space follows from its inode's number, so that working directories go on. The files' spaces
+//! begin at a random one, so that every open file is stale.
 
 mod listings;
 mod locks;
@@ -13,6 +17,8 @@ mod notices;
 mod viewer;
 
 use std::collections::HashMap;
+use std::hash::{BuildHasher, RandomState};
+use std::ops::Range;
 use std::sync::Arc;
 
 use parking_lot::{Mutex, RwLock};
@@ -24,6 +30,9 @@ pub(crate) use self::notices::{Notice, Notices};
 pub(crate) use self::viewer::{Change, Viewer};
 use crate::files::Actor;
 use crate::{Error, Files, Ino, Inode, Result, Tree};
+
+/// The spaces that each stand for one high half, in every view that can be replaced.
+const LASTING_SPACES: Range<u32> = 1 << 30..1 << 31;
 
 /// The kernel's name for a file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -37,7 +46,7 @@ impl NodeId {
     }
 }
 
-fn halves(number: u64) -> (u32, u32) {
+pub(crate) fn halves(number: u64) -> (u32, u32) {
     let [a, b, c, d, e, f, g, h] = number.to_be_bytes();
     (u32::from_be_bytes([a, b, c, d]), u32::from_be_bytes([e, f, g, h]))
 }
@@ -55,6 +64,8 @@ pub(crate) struct View {
     pub root: Ino,
     /// Whether it shows volumes and their refs, and not one ref.
     pub is_store: bool,
+    /// Whether its kernel may have had another view before.
+    is_replaceable: bool,
     pub notices: Notices,
     /// Taken after a ref's holds, never before.
     spaces: RwLock<Spaces>,
@@ -79,8 +90,7 @@ impl Node {
     /// Fails if a rollback has replaced the file. Inside an edit, the answer holds until its end.
     pub fn check(&self) -> Result<()> {
         let mut holds = waiting::lock(self.files.holds())?;
-        let id = holds.viewer(self.files.actor()).and_then(|viewer| viewer.id_of(self.ino));
-        if id == Some(self.id) { Ok(()) } else { Err(Error::Stale) }
+        holds.viewer(self.files.actor()).ok_or(Error::Stale)?.check(&self.files, self.ino, self.id)
     }
 
     /// A tree in which the file is the one that the kernel means.
@@ -91,21 +101,37 @@ impl Node {
 }
 
 impl View {
-    fn new(root: Ino, is_store: bool) -> Arc<Self> {
+    fn new(root: Ino, is_store: bool, is_replaceable: bool) -> Arc<Self> {
         let (notices, spaces, volumes) = Default::default();
-        Arc::new(Self { actor: Actor::new(), root, is_store, notices, spaces, volumes })
+        Arc::new(Self {
+            actor: Actor::new(),
+            root,
+            is_store,
+            is_replaceable,
+            notices,
+            spaces,
+            volumes,
+        })
     }
 
     pub fn of_store(root: Ino) -> Arc<Self> {
-        Self::new(root, true)
+        Self::new(root, true, false)
     }
 
     /// A view of one ref: a new one, or one that goes on from what [`Self::save`] returned.
-    pub fn of_ref(files: &Files, root: Ino, saved: Option<&[u8]>) -> Result<Arc<Self>> {
-        let view = Self::new(root, false);
+    pub fn of_ref(
+        files: &Files,
+        root: Ino,
+        saved: Option<&[u8]>,
+        is_replaceable: bool,
+    ) -> Result<Arc<Self>> {
+        let view = Self::new(root, false, is_replaceable);
         let files = files.acting_as(view.actor);
         let mut viewer = Viewer::of_one_ref(view.clone(), saved)?;
         let mut spaces = view.spaces.write();
+        if is_replaceable && saved.is_none() {
+            spaces.last = LASTING_SPACES.end + (halves(RandomState::new().hash_one(0)).0 >> 2);
+        }
         for (space, high) in viewer.spaces() {
             spaces.by_number.insert(space, (files.clone(), high));
             spaces.last = spaces.last.max(space);
@@ -155,8 +181,10 @@ impl View {
             return Err(Error::NotPermitted);
         }
         let (space, low) = halves(id.0);
-        let (files, high) =
-            self.spaces.read().by_number.get(&space).cloned().ok_or(Error::Stale)?;
+        let is_lasting = self.is_replaceable && LASTING_SPACES.contains(&space);
+        let listed = self.spaces.read().by_number.get(&if is_lasting { 0 } else { space }).cloned();
+        let (files, high) = listed.ok_or(Error::Stale)?;
+        let high = if is_lasting { space - LASTING_SPACES.start } else { high };
         let ino = if id == NodeId::ROOT {
             self.root
         } else {
@@ -187,7 +215,7 @@ impl View {
         self.with_viewer(files, |viewer| {
             let now = files.tree()?;
             let found = if now.0.is(&searched.0) { Some(found) } else { find(&now)? };
-            Ok(found.map(|(ino, inode)| Found { id: viewer.hold(files, ino), inode }))
+            Ok(found.map(|(ino, inode)| Found { id: viewer.hold(files, ino, inode.kind), inode }))
         })
     }
 

@@ -1,14 +1,14 @@
 //! What one view holds of one ref.
 
-use std::collections::HashMap;
 use std::collections::hash_map::Entry;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::sync::Arc;
 
 use ramet_store::codec::{Reader, Writer};
 
-use super::{Locks, NodeId, Notice, View, halves};
-use crate::{Files, Ino, Result};
+use super::{LASTING_SPACES, Locks, NodeId, Notice, View, halves};
+use crate::{Error, Files, Ino, Kind, Result};
 
 /// The first byte of a saved view.
 const WITHOUT_LOCKS: u8 = 1;
@@ -39,6 +39,8 @@ pub(crate) struct Viewer {
     spaces: Vec<(u32, u32)>,
     /// How many of those, from the front, take no more inodes, because a void id is in one.
     closed_spaces: usize,
+    /// The directories whose lasting id is void.
+    voided: HashSet<Ino>,
 }
 
 impl Viewer {
@@ -49,6 +51,7 @@ impl Viewer {
             held: HashMap::new(),
             spaces: Vec::new(),
             closed_spaces: 0,
+            voided: HashSet::new(),
         }
     }
 
@@ -56,7 +59,10 @@ impl Viewer {
         let mut viewer = Self::new(view);
         match saved {
             Some(saved) => viewer.load(Reader::new(saved, "a saved view"))?,
-            None => viewer.spaces.push((0, 0)),
+            None => {
+                viewer.spaces.push((0, 0));
+                viewer.closed_spaces = viewer.view.is_replaceable.into();
+            }
         }
         viewer.held.insert(viewer.view.root, Held { space: 0, count: 1 });
         Ok(viewer)
@@ -125,13 +131,42 @@ impl Viewer {
         self.held.get(&ino).map(|held| self.id(held.space, ino))
     }
 
+    /// Fails unless the kernel holds an inode under `id`. It may have got a directory from an earlier view.
+    pub fn check(&mut self, files: &Files, ino: Ino, id: NodeId) -> Result<()> {
+        if self.id_of(ino) == Some(id) {
+            return Ok(());
+        }
+        if self.knows(ino)
+            || self.lasting_space(ino).is_none_or(|space| NodeId::new(space, ino) != id)
+        {
+            return Err(Error::Stale);
+        }
+        let tree = files.tree()?;
+        let is_directory = tree.find_inode(ino)?.is_some_and(|inode| inode.is_directory());
+        if !is_directory || tree.ancestors(ino)?.iter().all(|(above, _)| *above != self.view.root) {
+            return Err(Error::Stale);
+        }
+        self.hold(files, ino, Kind::Directory);
+        Ok(())
+    }
+
+    fn lasting_space(&self, directory: Ino) -> Option<u32> {
+        let space = LASTING_SPACES.start.checked_add(halves(directory.0).0);
+        space.filter(|space| {
+            self.view.is_replaceable
+                && LASTING_SPACES.contains(space)
+                && !self.voided.contains(&directory)
+        })
+    }
+
     /// The id that [`Self::hold`] would return.
-    pub fn id_for(&mut self, files: &Files, ino: Ino) -> NodeId {
-        let space = self.space_for(files, ino);
+    pub fn id_for(&mut self, files: &Files, ino: Ino, kind: Kind) -> NodeId {
+        let space = self.space_for(files, ino, kind);
         self.id(space, ino)
     }
 
-    fn space_for(&mut self, files: &Files, ino: Ino) -> u32 {
+    fn space_for(&mut self, files: &Files, ino: Ino, kind: Kind) -> u32 {
+        let lasting = || self.lasting_space(ino).filter(|_| kind == Kind::Directory);
         let high = halves(ino.0).0;
         let open = || {
             self.spaces[self.closed_spaces..]
@@ -139,16 +174,18 @@ impl Viewer {
                 .find(|space| space.1 == high)
                 .map(|space| space.0)
         };
-        self.held.get(&ino).map(|held| held.space).or_else(open).unwrap_or_else(|| {
-            let space = self.view.new_space(files, high);
-            self.spaces.push((space, high));
-            space
-        })
+        self.held.get(&ino).map(|held| held.space).or_else(lasting).or_else(open).unwrap_or_else(
+            || {
+                let space = self.view.new_space(files, high);
+                self.spaces.push((space, high));
+                space
+            },
+        )
     }
 
     /// Counts one more lookup of an inode.
-    pub fn hold(&mut self, files: &Files, ino: Ino) -> NodeId {
-        let space = self.space_for(files, ino);
+    pub fn hold(&mut self, files: &Files, ino: Ino, kind: Kind) -> NodeId {
+        let space = self.space_for(files, ino, kind);
         let held = self.held.entry(ino).or_insert(Held { space, count: 0 });
         held.count = held.count.wrapping_add(1);
         self.id(space, ino)
@@ -159,7 +196,11 @@ impl Viewer {
         let counts = self.id_of(ino) == Some(id) && !self.is_view_root(ino);
         let Entry::Occupied(mut held) = self.held.entry(ino) else { return false };
         if counts {
-            held.get_mut().count = held.get().count.wrapping_sub(halves(count).1);
+            let (Held { space, count: had }, count) = (*held.get(), halves(count).1);
+            // The kernel also counts the lookups that an earlier view has answered.
+            let is_lasting = LASTING_SPACES.contains(&space);
+            held.get_mut().count =
+                if is_lasting { had.saturating_sub(count) } else { had.wrapping_sub(count) };
         }
         let is_last = counts && held.get().count == 0;
         if is_last {
@@ -170,7 +211,10 @@ impl Viewer {
 
     /// Makes the id that the kernel has for an inode stale for good.
     pub fn void(&mut self, ino: Ino) {
-        if ino != self.view.root && self.held.remove(&ino).is_some() {
+        if ino != self.view.root
+            && let Some(held) = self.held.remove(&ino)
+        {
+            self.voided.extend(LASTING_SPACES.contains(&held.space).then_some(ino));
             self.closed_spaces = self.spaces.len();
             self.locks.free(ino, |_| true);
         }

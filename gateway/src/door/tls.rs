@@ -56,6 +56,11 @@ impl Certificate {
         self.acceptor.clone()
     }
 
+    /// Its bytes, without the intermediates.
+    pub fn der(&self) -> &[u8] {
+        self.chain.first().map_or(&[], |own| own)
+    }
+
     /// Whether it is valid for a host's name.
     pub fn is_for(&self, name: &str) -> bool {
         let own = self.chain.first().and_then(|own| ParsedCertificate::try_from(own).ok());

@@ -33,6 +33,7 @@ impl Default for Config {
 }
 
 /// Finds buckets in host names. s3s's own parser would take every foreign host for a bucket.
+#[derive(Clone)]
 pub(super) struct Domain {
     /// With a leading dot.
     suffix: String,

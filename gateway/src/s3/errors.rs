@@ -69,6 +69,7 @@ impl From<Refusal> for S3Error {
             "limit" | "invalid" => Code::InvalidRequest,
             "too_large" => Code::EntityTooLarge,
             "overloaded" => Code::SlowDown,
+            "host_down" => Code::ServiceUnavailable,
             // A rollback takes away what a request in flight had staged.
             "refused" | "busy" | "stale" | "not_found" => Code::OperationAborted,
             _ => {

@@ -1,5 +1,6 @@
 //! What stands before s3s: each request is guarded on its way in, and each response finished on its way out.
 
+use std::future::pending;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
@@ -17,13 +18,14 @@ use super::access::{Access, Admitted};
 use super::config::{Config, Domain};
 use super::intake::{Intake, MAX_DOCUMENT_BYTES};
 use super::operations::Operations;
-use super::{Keyring, guard, xml};
+use super::{Heading, Keyring, Passed, guard, xml};
 use crate::Result;
 use crate::door::{Answer, Cut, cut_short};
 
 pub(super) struct Front {
     service: S3Service,
     keyring: Arc<dyn Keyring>,
+    domain: Option<Domain>,
     patience: Duration,
     next_request: AtomicU64,
 }
@@ -42,11 +44,18 @@ impl Front {
         // Without `set_auth`, s3s would never call the access hook.
         builder.set_auth(access.clone());
         builder.set_access(access);
-        if let Some(domain) = &config.domain {
-            builder.set_host(Domain::new(domain)?);
+        let domain = config.domain.as_deref().map(Domain::new).transpose()?;
+        if let Some(domain) = &domain {
+            builder.set_host(domain.clone());
         }
         let next_request = AtomicU64::new(fastrand::u64(..));
-        Ok(Self { service: builder.build(), keyring, patience: config.patience, next_request })
+        Ok(Self {
+            service: builder.build(),
+            keyring,
+            domain,
+            patience: config.patience,
+            next_request,
+        })
     }
 }
 
@@ -55,7 +64,22 @@ impl Answer for Front {
 
     async fn answer(&self, request: Request<Incoming>) -> Response<Cut<Body>> {
         let id = format!("{:016X}", self.next_request.fetch_add(1, Ordering::Relaxed));
-        let (mut head, body) = request.into_parts();
+        let passed = match Heading::of(&request, self.domain.as_ref()) {
+            Some(heading) => self.keyring.pass_on(heading, request).await,
+            None => Passed::No(request.into()),
+        };
+        let (mut head, body) = match passed {
+            Passed::No(request) => request.into_parts(),
+            Passed::Answered(response) => return response.map(|body| cut_short(body, pending())),
+            Passed::Failed(why) => {
+                let mut response = refusal(why.into());
+                finish(&mut response, &id);
+                response
+                    .headers_mut()
+                    .insert(header::CONNECTION, HeaderValue::from_static("close"));
+                return response.map(|body| cut_short(body, pending()));
+            }
+        };
         let (method, uri) = (head.method.clone(), head.uri.clone());
         let known = [Method::GET, Method::HEAD, Method::PUT, Method::POST, Method::DELETE];
         let operation = if known.contains(&method) { method.as_str() } else { "other" };

@@ -12,6 +12,7 @@ mod chunked;
 mod conditions;
 mod config;
 mod copy;
+mod elsewhere;
 mod errors;
 mod front;
 mod guard;
@@ -30,6 +31,7 @@ mod xml;
 
 pub use caller::{bucket_name, split_name};
 pub use config::Config;
+pub use elsewhere::{Heading, Passed, answer_passed, passed_body};
 pub use presign::{MAX_URL_LIFETIME, presign};
 pub use server::Server;
 pub use service::{Holder, Keyring, Refusal, Use};

@@ -3,8 +3,13 @@
 use std::pin::Pin;
 use std::sync::Arc;
 
+use futures::future::BoxFuture;
+use http::Request;
+use hyper::body::Incoming;
 use ramet_fs::Files;
 use ramet_store::RefInfo;
+
+use super::{Heading, Passed};
 
 /// The keys that may sign requests.
 pub trait Keyring: Send + Sync {
@@ -14,6 +19,10 @@ pub trait Keyring: Send + Sync {
     fn holder(&self, id: &str) -> Option<Arc<dyn Holder>>;
     /// Notes a request that was refused before it had a holder.
     fn turn_away(&self, method: &str);
+    /// Has another host answer, if the bucket is that host's.
+    fn pass_on(&self, _heading: Heading, request: Request<Incoming>) -> BoxFuture<'_, Passed> {
+        Box::pin(async { Passed::No(request.into()) })
+    }
 }
 
 /// What a ref is opened for.

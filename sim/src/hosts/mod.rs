@@ -1,7 +1,7 @@
 //! Several hosts on one bucket.
 //!
 //! Any request may fail, lose its reply, land late, or wait while other hosts do whole operations.
-//! Hosts crash, are destroyed, and are forgotten while they still run. Whatever happens:
+//! Hosts fork each other's live branches. They crash, are destroyed, and are forgotten while they still run. Whatever happens:
 //!
 //! - every tree that a host shows can be read, and is one that some host made (no live object is deleted);
 //! - all that was published, or synced on a host that survives, is in some ref in the end;
@@ -9,6 +9,7 @@
 //! - once all is calm the hosts agree, `verify` finds nothing, and gc leaves no condemned pack.
 
 mod bucket;
+mod peers;
 mod steps;
 mod versions;
 mod world;
@@ -57,6 +58,9 @@ impl World {
         self.is_calm.store(true, Ordering::Relaxed);
         let late = std::mem::take(&mut self.objects.lock().late);
         late.into_iter().for_each(|write| _ = self.objects.lock().apply(write));
+        if self.hosts.iter().any(|host| !host.lock().lenders.is_empty()) {
+            self.settle_loans()?;
+        }
         self.settle()
     }
 

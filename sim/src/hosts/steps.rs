@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use ramet_fs::{Error, Files, NewBranches, NewCheckpoint, Result, Tree, Workspaces};
-use ramet_store::{RefInfo, Volume};
+use ramet_store::{RefInfo, RefKind, Volume};
 
 use super::VOLUME;
 use super::versions::{Change, content_of, perform, version_of};
@@ -16,6 +16,7 @@ enum Op {
     CopyFromPin,
     Checkpoint,
     Fork,
+    ForkDirectly,
     Delete,
     Read,
     Pin,
@@ -32,11 +33,12 @@ enum Op {
     Destroy,
 }
 
-const WEIGHTS: [(Op, usize); 18] = [
+const WEIGHTS: [(Op, usize); 19] = [
     (Op::Write, 60),
     (Op::CopyFromPin, 10),
     (Op::Checkpoint, 6),
     (Op::Fork, 14),
+    (Op::ForkDirectly, 14),
     (Op::Delete, 12),
     (Op::Read, 14),
     (Op::Pin, 8),
@@ -67,16 +69,23 @@ impl World {
         self.trace(format_args!("host {index}: {op:?}"));
         let result = self.perform(&mut host, op);
         self.trace(format_args!("host {index}: {op:?}: {result:?}"));
-        if host.machine.disk.has_crashed() {
-            self.count("crashes");
-            (host.process, host.pin) = (None, None);
-            if self.pick(2) == 0 { host.machine.disk.kill() } else { host.machine.disk.cut_power() }
-        } else if let Err(error) = result
+        if !self.bury_if_crashed(&mut host)
+            && let Err(error) = result
             && !EXPECTED_CODES.contains(&error.code())
             && !self.is_exiled(&host)
         {
             self.violate(format!("{op:?} on host {index} failed: {error}"));
         }
+    }
+
+    pub fn bury_if_crashed(&self, host: &mut Host) -> bool {
+        let has_crashed = host.machine.disk.has_crashed();
+        if has_crashed {
+            self.count("crashes");
+            (host.process, host.pin) = (None, None);
+            if self.pick(2) == 0 { host.machine.disk.kill() } else { host.machine.disk.cut_power() }
+        }
+        has_crashed
     }
 
     pub fn is_exiled(&self, host: &Host) -> bool {
@@ -95,6 +104,10 @@ impl World {
             refs.sort_by_key(|info| {
                 !volume.get_by_id(info.id).is_ok_and(|found| found.is_writable())
             });
+            refs.truncate(2);
+        }
+        if matches!(op, Op::ForkDirectly) {
+            refs.sort_by_key(|info| info.host.is_none() || info.kind != RefKind::Branch);
             refs.truncate(2);
         }
         let info = refs.swap_remove(self.pick(refs.len()));
@@ -118,6 +131,7 @@ impl World {
             Op::Fork => {
                 process.branch(&files, &NewBranches { names: vec![name], ..Default::default() })?;
             }
+            Op::ForkDirectly => self.fork_directly(host, &files, name)?,
             Op::Delete => self.delete(&process, &files, info)?,
             Op::Read => {
                 self.check(&files.tree()?, host)?;
@@ -180,6 +194,11 @@ impl World {
     }
 
     fn delete(&self, process: &Workspaces, files: &Files, info: RefInfo) -> Result<()> {
+        // A user who deletes what another host has borrowed has been warned.
+        if info.is_automatic() && info.expires.is_some() && files.reference().published().is_none()
+        {
+            return Ok(());
+        }
         if info.host.is_none() && info.name != ramet_store::MAIN && !info.is_automatic() {
             let version = version_of(&files.tree()?)?;
             let mut promises = self.promises.lock();

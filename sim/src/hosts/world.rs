@@ -12,6 +12,7 @@ use ramet_store::RefId;
 use ramet_store::remote::{Bucket, Encrypted, HostId, Options, Secret};
 
 use super::bucket::{Connection, Objects};
+use super::peers::Network;
 use super::versions::Versions;
 use crate::{Machine, Tally};
 
@@ -26,6 +27,7 @@ pub(super) struct Host {
     pub pin: Option<(Tree, usize)>,
     /// Versions that are durable on its disk.
     pub synced: Vec<usize>,
+    pub lenders: BTreeSet<HostId>,
 }
 
 #[derive(Default)]
@@ -62,7 +64,14 @@ pub(super) struct World {
 
 impl Host {
     pub fn new(seed: u64) -> Self {
-        Self { machine: Machine::new(seed), process: None, id: None, pin: None, synced: Vec::new() }
+        Self {
+            machine: Machine::new(seed),
+            process: None,
+            id: None,
+            pin: None,
+            synced: Vec::new(),
+            lenders: BTreeSet::new(),
+        }
     }
 }
 
@@ -128,6 +137,10 @@ impl World {
             None => Arc::new(connection),
         };
         process.connect(bucket, self.options.clone())?;
+        process
+            .store()
+            .remote()
+            .inspect(|remote| remote.set_peers(Arc::new(Network(Arc::downgrade(self)))));
         host.id = process.store().remote().map(|remote| remote.host());
         Ok(host.process.insert(process).clone())
     }

@@ -244,7 +244,7 @@ impl Log {
         self.segments.close();
     }
 
-    /// Reads bytes that pass `check`: from this host's files, else from the bucket.
+    /// Reads bytes that pass `check`: from this host's files, else from a lender or the bucket.
     pub fn read(
         &self,
         address: Address,
@@ -252,6 +252,9 @@ impl Log {
         check: impl Fn(&[u8]) -> Result<()>,
     ) -> Result<()> {
         match self.read_local(address, out).and_then(|()| check(out)) {
+            Err(_) if self.mirror.loans.any() && !self.segments.contains(address.segment) => {
+                self.mirror.read_borrowed(address, out, &check)
+            }
             Err(_) if self.mirror.may_hold(address) => self.mirror.read(address, out, &check),
             result => result,
         }

@@ -31,6 +31,7 @@ impl Volume {
                 if let Some(host) = info.host {
                     return Err(Error::Followed { label, host });
                 }
+                self.check_not_owed(&info)?;
                 if info.is_automatic() && plan.table.is_needed(&info, stays) {
                     let why = format!("{label} is the base of another ref");
                     return Err(Error::refused(
@@ -70,7 +71,7 @@ impl Volume {
             true => all_automatic || info.expires.is_none_or(|at| at <= now),
             false => info.expires.is_some_and(|at| at <= now),
         };
-        let own = table.infos().filter(|info| info.host.is_none());
+        let own = table.infos().filter(|info| info.host.is_none() && !self.is_owed(info));
         let (automatic, named): (Vec<_>, Vec<_>) =
             own.filter(is_over).partition(|info| info.is_automatic());
         let mut going: BTreeSet<RefId> = automatic.iter().map(|info| info.id).collect();

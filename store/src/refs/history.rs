@@ -115,6 +115,15 @@ impl Ref {
 
     /// Makes branches that start with this ref's tree.
     pub fn fork(&self, new: &NewBranches) -> Result<Vec<RefInfo>> {
+        self.fork_from(new, |plan| plan.base_for_fork(self.id()))
+    }
+
+    /// Makes forks of this ref that start with the tree of the checkpoint which `base` gives.
+    pub(crate) fn fork_from(
+        &self,
+        new: &NewBranches,
+        base: impl FnOnce(&mut Plan) -> Result<RefId>,
+    ) -> Result<Vec<RefInfo>> {
         self.volume().change_refs(Intent::Grow, |plan| {
             let names: HashSet<&String> = new.names.iter().collect();
             if names.len() < new.names.len() {
@@ -129,7 +138,7 @@ impl Ref {
             if !branches.is_empty() || names.is_empty() {
                 return Ok(branches);
             }
-            let (base, inherited) = (plan.base_for_fork(self.id())?, plan.info(self.id())?.lineage);
+            let (base, inherited) = (base(plan)?, plan.info(self.id())?.lineage);
             for name in &new.names {
                 let described = plan.describe_named(RefKind::Branch, name)?;
                 let branch = RefInfo {

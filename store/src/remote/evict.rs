@@ -26,7 +26,8 @@ impl Volume {
     /// Whether an address is in another host's segment, or in one that has left this host's disk.
     pub(super) fn is_only_remote(&self, address: Address) -> bool {
         let log = &self.nodes.log;
-        log.mirror.may_hold(address) && !log.segments.contains(address.segment)
+        (log.mirror.loans.any() || log.mirror.may_hold(address))
+            && !log.segments.contains(address.segment)
     }
 
     /// What local gc must keep of some trees. It does not look beneath what only the bucket holds.

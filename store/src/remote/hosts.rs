@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::chain::Chain;
+use super::peers::card_key;
 use super::session::Session;
 use super::state::{Change, Published, State, total_size};
 use super::{HostId, Remote};
@@ -142,6 +143,7 @@ impl Remote<'_> {
             inherited += count;
             session.round()?;
         }
+        self.link.delete(&[card_key(lost)])?;
         self.discover().map(|()| inherited)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::io;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::{Mutex, RwLock};
@@ -13,7 +13,7 @@ use super::news::News;
 use super::pack::Indexes;
 use super::read_ahead::Streams;
 use super::worker::Cycles;
-use super::{HostId, Remote};
+use super::{HostId, Peers, Remote};
 use crate::codec::{Reader, Writer, seal, unseal};
 use crate::host::{Host, publish};
 use crate::store::Shared;
@@ -91,6 +91,7 @@ pub(crate) struct Link {
     pub(super) streams: Streams,
     pub(super) cycles: Cycles,
     pub(super) news: News,
+    pub(super) peers: OnceLock<Arc<dyn Peers>>,
     /// Held to attach or delete volumes. Taken before a volume's session.
     pub(super) listing: Mutex<()>,
     bucket: RwLock<Arc<dyn Bucket>>,
@@ -122,6 +123,7 @@ impl Store {
                     streams: Streams::default(),
                     cycles: Cycles::default(),
                     news: News::default(),
+                    peers: OnceLock::new(),
                     listing: Mutex::new(()),
                     bucket: RwLock::new(bucket.clone()),
                     options: RwLock::new(options.clone()),

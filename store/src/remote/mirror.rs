@@ -11,6 +11,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use parking_lot::{Mutex, RwLock};
 
 use super::Link;
+use super::loans::Loans;
 use super::pack::{Index, Pack};
 use super::saved::{Record, Whole};
 use super::session::Memory;
@@ -25,7 +26,8 @@ use crate::{Error, Result, VolumeId};
 pub(crate) struct Mirror {
     shared: Arc<Shared>,
     directory: PathBuf,
-    volume: VolumeId,
+    pub(super) volume: VolumeId,
+    pub loans: Loans,
     state: RwLock<Arc<State>>,
     whole: Mutex<Option<Whole>>,
     /// Segments with a lower number keep nothing here that a live pack holds.
@@ -47,6 +49,7 @@ impl Mirror {
             shared: shared.clone(),
             directory: directory.into(),
             volume,
+            loans: Loans::open(&shared.host.disk, directory)?,
             state: RwLock::new(state),
             whole: Mutex::new(None),
             evicted_below: AtomicU32::new(evicted_below),

@@ -5,7 +5,7 @@
 //!
 //! Nodes and data are checked on their way out. Damage stops the upload before the pack that has it.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
@@ -21,7 +21,7 @@ use crate::gc::ranges::total_bytes;
 use crate::refs::SCRATCH;
 use crate::{Error, Extent, RefId, Result, Volume};
 
-/// Every ref of the table at one instant; `None` for another host's.
+/// Every ref of the table at one instant; `None` for another host's, and for one that waits for a lender.
 type Captured = BTreeMap<RefId, Option<Arc<Published>>>;
 
 impl Session<'_> {
@@ -35,16 +35,26 @@ impl Session<'_> {
         }
         // The trees stay pinned until they are uploaded.
         let (mut captured, mut changed) = (Captured::new(), Vec::new());
+        let (mut borrowed, mut borrowed_ids) = (Vec::new(), HashSet::new());
         for ((mut info, tree), root) in volume.flush_refs()? {
             if info.id == SCRATCH {
                 info.id = volume.table.lock().scratch_id();
             }
             let (id, is_own) = (info.id, info.host.is_none());
             if is_own && base.refs.get(&id).is_none_or(|published| published.root != root) {
+                if info.base.is_some_and(|base| borrowed_ids.contains(&base))
+                    || volume.is_borrowed(&base, &tree)?
+                {
+                    borrowed_ids.insert(id);
+                    borrowed.push(info);
+                    captured.insert(id, None);
+                    continue;
+                }
                 changed.push(tree);
             }
             captured.insert(id, is_own.then(|| Arc::new(Published { info, root, host, as_of })));
         }
+        self.memory.borrowed = borrowed;
         let is_there = |&address: &Address, len| {
             Ok(volume.is_only_remote(address) || mirror.holds(&base, address, len)?)
         };

@@ -34,7 +34,7 @@ pub(super) struct Whole {
     credit_bytes: usize,
 }
 
-fn read(disk: &dyn Disk, path: &Path) -> Result<Option<Vec<u8>>> {
+pub(super) fn read(disk: &dyn Disk, path: &Path) -> Result<Option<Vec<u8>>> {
     let file = match disk.open(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
         file => file?,

@@ -12,9 +12,11 @@ use parking_lot::MutexGuard;
 
 use super::bucket::marker_key;
 use super::chain::{ATTEMPTS, Chain, contended};
+use super::peers::MAX_HOPS;
 use super::state::{Change, State};
+use super::status::LOAN_HINT;
 use super::{Link, Mirror};
-use crate::{Error, Extent, Result, Snapshot, Volume, waiting};
+use crate::{Error, Extent, RefInfo, RefKind, Result, Snapshot, Volume, waiting};
 
 /// What lasts from one session to the next.
 #[derive(Default)]
@@ -36,6 +38,8 @@ pub(super) struct Memory {
     failed_round: (u64, String),
     /// What kept the last upload from going on.
     pub damaged: Option<Extent>,
+    /// The refs that the last round left out, since a lender has yet to publish what they are made of.
+    pub borrowed: Vec<RefInfo>,
 }
 
 pub(super) struct Session<'a> {
@@ -50,19 +54,52 @@ impl Volume {
     /// Returns once all earlier changes are in the bucket. Callers that overlap share one upload,
     /// and its failure. It must not be called with a lock of a ref.
     pub fn publish(self: &Arc<Self>) -> Result<()> {
+        self.publish_with_loans(MAX_HOPS)
+    }
+
+    /// As [`Self::publish`], for a caller that needs only the hidden tree in the bucket, and so waits for no lender.
+    pub fn publish_scratch(self: &Arc<Self>) -> Result<()> {
+        self.publish_own(|info| info.kind == RefKind::Hidden)
+    }
+
+    pub(super) fn publish_with_loans(self: &Arc<Self>, hops: u8) -> Result<()> {
+        waiting::check()?;
+        self.hear_from_lenders(hops)?;
+        self.publish_own(|_| true)
+    }
+
+    /// One that fails matters only if a ref still needs it.
+    fn hear_from_lenders(self: &Arc<Self>, hops: u8) -> Result<()> {
+        let loans = &self.nodes.log.mirror.loans;
+        for lender in loans.lenders().into_iter().filter(|_| hops > 0) {
+            match self.hear_within(lender, hops - 1) {
+                Err(error @ Error::Remote(_)) => loans.note(lender, Some(&error)),
+                heard => heard?,
+            }
+        }
+        Ok(())
+    }
+
+    fn publish_own(self: &Arc<Self>, is_needed: impl Fn(&RefInfo) -> bool) -> Result<()> {
         waiting::check()?;
         let earlier = self.nodes.log.mirror.progress.rounds.load(Ordering::SeqCst);
         let mut session = Session::begin(self)?;
         match &session.memory.failed_round {
-            _ if session.memory.finished_round > earlier => Ok(()),
+            _ if session.memory.finished_round > earlier && session.memory.borrowed.is_empty() => {
+                Ok(())
+            }
             (number, why) if *number > earlier => Err(Error::Remote(why.clone())),
             _ => session.reporting(Session::round),
-        }
+        }?;
+        session.check_whole(is_needed)
     }
 
     /// Takes in all that other hosts have published, and then publishes.
     pub fn exchange(self: &Arc<Self>) -> Result<()> {
-        Session::begin(self)?.reporting(|session| session.catch_up().and_then(|()| session.round()))
+        self.hear_from_lenders(MAX_HOPS)?;
+        let mut session = Session::begin(self)?;
+        session.reporting(|session| session.catch_up().and_then(|()| session.round()))?;
+        session.check_whole(|_| true)
     }
 }
 
@@ -102,6 +139,20 @@ impl<'a> Session<'a> {
         result
     }
 
+    /// Fails if the last round has left out a ref that is needed.
+    fn check_whole(&self, is_needed: impl Fn(&RefInfo) -> bool) -> Result<()> {
+        let Some(left) = self.memory.borrowed.iter().rfind(|info| is_needed(info)) else {
+            return Ok(());
+        };
+        let (label, failure) =
+            (format!("{}/{}", self.volume.name(), left.name), self.mirror.loans.failure());
+        let why = failure.map(|why| format!(": {why}")).unwrap_or_default();
+        Err(Error::refused(
+            format!("{label} is made of what another host has not published yet{why}"),
+            LOAN_HINT,
+        ))
+    }
+
     pub fn catch_up(&mut self) -> Result<()> {
         self.install(self.chain().read(self.state())?)
     }
@@ -123,10 +174,15 @@ impl<'a> Session<'a> {
             }
             if self.publish()? {
                 self.memory.finished_round = number;
-                *self.mirror.progress.complete_at.lock() = began;
+                if self.memory.borrowed.is_empty() {
+                    *self.mirror.progress.complete_at.lock() = began;
+                }
                 self.delete_abandoned()?;
                 let state = self.state();
                 let owes = state.unacknowledged(self.link.host).next().is_some();
+                if !owes {
+                    self.end_loans()?;
+                }
                 self.memory.settled_at = (!owes).then_some((log_bytes, state.number));
                 return Ok(());
             }

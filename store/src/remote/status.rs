@@ -12,6 +12,8 @@ use crate::refs::SCRATCH;
 use crate::{Ref, RefKind, Result, Timestamp, Volume};
 
 const MAX_NOTICES: usize = 20;
+pub(super) const LOAN_HINT: &str =
+    "bring that host back; if it is lost for good, delete what was forked from it";
 
 /// What sessions tell those who must not wait for them.
 #[derive(Default)]
@@ -132,6 +134,12 @@ impl Volume {
         let scratch = table.row(SCRATCH).and_then(|row| row.slot.tree());
         let is_behind =
             !unpublished_refs.is_empty() || scratch.is_ok_and(|tree| !tree.is(&published.into()));
+        let loan_problem = |why| {
+            (
+                format!("a fork is made of what its source has not published, and {why}"),
+                Some(LOAN_HINT.into()),
+            )
+        };
         Publication {
             lag: is_behind.then(|| self.now().since(*progress.complete_at.lock())),
             manifest: state.number,
@@ -139,7 +147,11 @@ impl Volume {
             unpublished_refs,
             upload_bytes: progress.upload_bytes.load(Ordering::Relaxed),
             sent_bytes: progress.sent_bytes.load(Ordering::Relaxed),
-            problem: progress.problem.lock().clone(),
+            problem: progress
+                .problem
+                .lock()
+                .clone()
+                .or_else(|| mirror.loans.failure().map(loan_problem)),
             notices: progress.notices.lock().iter().cloned().collect(),
         }
     }

@@ -160,6 +160,7 @@ impl Remote<'_> {
 
     fn close(&self, session: &mut Session) -> Result<()> {
         let name = session.volume.name();
+        session.volume.refs().iter().try_for_each(|info| session.volume.check_not_owed(info))?;
         session.commit(|state| match state.named_refs().find(|own| own.host != self.host()) {
             None if state.number == 0 => Ok(Vec::new()),
             None => Ok(closing(state, true)),

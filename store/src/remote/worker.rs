@@ -115,7 +115,10 @@ impl Remote<'_> {
 fn tend(volume: &Arc<Volume>, has_news: bool) -> Result<()> {
     Session::begin(volume)?.reporting(|session| {
         let now = volume.now();
-        if session.memory.settled_at.is_some_and(|(bytes, _)| bytes == volume.log_bytes()) {
+        let is_whole = session.memory.borrowed.is_empty();
+        if is_whole
+            && session.memory.settled_at.is_some_and(|(bytes, _)| bytes == volume.log_bytes())
+        {
             *session.mirror.progress.complete_at.lock() = now;
         }
         if has_news {

@@ -110,6 +110,10 @@ impl Nodes {
 
     /// Reads a node from the log itself, and leaves the cache as it is.
     pub fn read(&self, stored: NodeRef) -> Result<Arc<Node>> {
+        Node::decode(&self.read_bytes(stored)?).map(Arc::new)
+    }
+
+    pub fn read_bytes(&self, stored: NodeRef) -> Result<Vec<u8>> {
         let mut bytes = vec![0; stored.len as usize];
         self.log.read(stored.address, &mut bytes, |bytes| {
             match digest(bytes) == stored.digest {
@@ -120,7 +124,7 @@ impl Nodes {
                 ))),
             }
         })?;
-        Node::decode(&bytes).map(Arc::new)
+        Ok(bytes)
     }
 
     /// A link to a new node.

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use ramet_tests::{Outcome, Ramet};
 
+use crate::network::Remote;
 use crate::posix::empty_volume;
 
 fn fixture(name: &str) -> PathBuf {
@@ -14,9 +15,20 @@ fn fixture(name: &str) -> PathBuf {
 
 #[test]
 fn pjdfstest_finds_no_failure_as_root() {
-    assert!(rustix::process::geteuid().is_root(), "pjdfstest switches users, so it needs root");
     let (ramet, _) = empty_volume();
     ramet.ok("mount app shared");
+    pjdfstest(&ramet);
+}
+
+#[test]
+fn pjdfstest_finds_no_failure_over_the_network_as_root() {
+    let (ramet, _) = empty_volume();
+    Remote::new(&ramet, "--scope app/main --can read,write").sh("ramet mount app shared");
+    pjdfstest(&ramet);
+}
+
+fn pjdfstest(ramet: &Ramet) {
+    assert!(rustix::process::geteuid().is_root(), "pjdfstest switches users, so it needs root");
     let main = ramet.dir().join("shared");
     std::fs::set_permissions(ramet.dir(), std::fs::Permissions::from_mode(0o755)).unwrap();
     let mut suite = ramet.program("pjdfstest");

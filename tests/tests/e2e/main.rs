@@ -22,6 +22,7 @@ mod merge;
 mod metrics;
 mod mounts;
 mod network;
+mod network_mount;
 mod page;
 mod posix;
 mod promote;

@@ -14,6 +14,7 @@ mod failures;
 mod forks;
 mod harnesses;
 mod hostile;
+mod hosts;
 mod images;
 mod jobs;
 mod lab;

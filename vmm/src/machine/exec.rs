@@ -202,6 +202,12 @@ impl Execution {
         }
         synced?;
         writable.try_for_each(Files::commit)?;
+        self.door
+            .relays
+            .upgrade()
+            .iter()
+            .flat_map(|relays| relays.iter())
+            .try_for_each(Relay::commit_elsewhere)?;
         self.door.disk.files().reference().check_writable()?;
         self.door.disk.failures().writes.check_since(&self.failures.writes)
     }

@@ -24,7 +24,6 @@ mod relay;
 mod running;
 mod shares;
 mod upkeep;
-mod vetting;
 mod whereabouts;
 
 use std::collections::HashMap;
@@ -47,6 +46,7 @@ use self::exec::Door;
 pub use self::exec::{Execution, Output};
 pub use self::parts::NewMachine;
 use self::parts::Parts;
+pub use self::relay::Owners;
 use self::running::Running;
 pub use self::running::Start;
 pub use self::shares::only_with_shares;
@@ -61,6 +61,7 @@ pub struct Machines {
     this: Weak<Self>,
     workspaces: Arc<Workspaces>,
     egress: Arc<Egress>,
+    owners: Arc<dyn Owners>,
     hypervisors: Hypervisors,
     budget: Budget,
     /// Holds the hypervisors' directories and their private mount.
@@ -98,6 +99,7 @@ impl Machines {
     pub fn new(
         workspaces: Arc<Workspaces>,
         egress: Arc<Egress>,
+        owners: Arc<dyn Owners>,
         directory: PathBuf,
         memory_bytes: Option<u64>,
     ) -> Result<Arc<Self>> {
@@ -111,6 +113,7 @@ impl Machines {
                 this,
                 workspaces,
                 egress,
+                owners,
                 hypervisors,
                 budget: Budget::new(memory_bytes),
                 directory,
@@ -280,6 +283,11 @@ impl Machines {
         let made = self.capture(files, true, || self.workspaces.branch(&files.local(), new))?;
         files.confirm_made(&made)?;
         Ok(made)
+    }
+
+    /// Freezes a branch, with its machine, for another host's fork.
+    pub fn lend(&self, files: &Files) -> Result<RefId> {
+        self.capture(files, true, || self.workspaces.lend(files))
     }
 
     /// Calls `freeze` at an instant when the branch's tree holds the whole machine, or without `memory` the

@@ -1,120 +1,158 @@
-//! Serves one mount of a guest: its FUSE messages pass between a stream and a view of a ref.
-//!
-//! The view never blocks on the guest. What it writes is queued here, up to a limit beyond which the guest
-//! is stopped, so a guest that hangs holds up no other view.
+//! Serves one mount of a guest: from a view of a ref here, or from the host that has the ref.
 
 use std::io;
-use std::os::fd::OwnedFd;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::os::unix::net::UnixStream;
 use std::sync::{Arc, mpsc};
-use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use parking_lot::{Condvar, Mutex};
 use ramet_fs::fuse::{Locking, Mount, Options, Scope};
 use ramet_fs::{Files, Workspaces};
-use rustix::net::{
-    AddressFamily, RecvFlags, SendFlags, Shutdown, SocketFlags, SocketType, recv, send, socketpair,
-};
 
+use super::Machines;
 use super::parts::SavedView;
-use super::vetting::{Verdict, vet};
 use crate::Result;
 use crate::error::Doing;
 use crate::link::{Link, patience};
-use crate::wire::{Message, Request, Stream, Tag, fuse};
+use crate::relay::{self, Dial, Far, Kernel, Pump, Stage, Terms, Tether};
+use crate::wire::{Message, Request, Stream, Tag};
 
-const BACKLOG_BYTES_MAX: usize = 64 << 20;
-const NOTICE_DEADLINE: Duration = Duration::from_secs(1);
-/// Follows the view's messages through the socket. No FUSE message is this short.
-const MARKER: &[u8] = b".";
+/// The way to the hosts that have refs.
+pub trait Owners: Send + Sync {
+    /// A line to [`relay::serve`] on the host of another's branch. `None` if that takes no requests.
+    fn mount(&self, files: &Files, terms: Terms) -> crate::Result<Option<UnixStream>>;
+}
 
 /// What to mount, and where.
 pub struct Source {
     pub files: Files,
     pub directory: String,
-    pub read_only: bool,
     pub locking: Locking,
-    /// The user and the group that the files show as belonging to.
-    pub owner: (u32, u32),
+    pub terms: Terms,
+    /// A line to another host that serves it, and the way to the next.
+    pub lines: Option<(UnixStream, Dial)>,
     /// What [`Relay::save`] returned, if the guest has the mount already.
     pub saved: Option<SavedView>,
 }
 
+impl Machines {
+    /// The lines for a share of another host's branch. One that is only read makes do with what that host has published.
+    pub(super) fn lines_to_owner(
+        &self,
+        files: &Files,
+        terms: Terms,
+    ) -> Result<Option<(UnixStream, Dial)>> {
+        let first = match self.owners.mount(files, terms) {
+            Err(_) if terms.read_only => None,
+            first => first?,
+        };
+        let (owners, workspaces, files) =
+            (self.owners.clone(), self.workspaces.clone(), files.clone());
+        let dial = move || {
+            let line = match files.is_writable() {
+                true => relay::serve(&workspaces, files.clone(), terms).map(Some),
+                false => owners.mount(&files, terms),
+            };
+            line.map_err(io::Error::other)?.ok_or(io::ErrorKind::NotConnected.into())
+        };
+        Ok(first.map(|first| (first, Box::new(dial) as Dial)))
+    }
+}
+
 pub struct Relay {
+    link: Arc<Link>,
     pump: Arc<Pump>,
-    view: Mount,
+    server: Server,
     files: Files,
     directory: String,
 }
 
-struct Pump {
-    link: Arc<Link>,
-    stream: Stream,
-    /// This end of the socket, and the view's.
-    ours: OwnedFd,
-    theirs: OwnedFd,
-    backlog_bytes: AtomicUsize,
-    markers_sent: AtomicU64,
-    progress: Mutex<Progress>,
-    advanced: Condvar,
+enum Server {
+    Here(Mount),
+    Elsewhere(Tether),
 }
 
-#[derive(Default)]
-struct Progress {
-    markers_passed: u64,
-    /// Notifications that went to the guest: all, and before the last marker. And those that its kernel has taken.
-    notified: u64,
-    notified_at_marker: u64,
-    taken: u64,
-    /// `taken` when a writer last gave up. Until that moves, none waits again.
-    stalled_at: Option<u64>,
-    ended: bool,
-}
+struct Guest(Arc<Link>, Stream);
 
-/// How far a notice has come.
-#[derive(Clone, Copy, PartialEq)]
-enum Stage {
-    Sent,
-    Taken,
+impl Far for Guest {
+    fn send(&self, tag: Tag, payload: &[u8]) -> io::Result<()> {
+        self.1.send(tag, payload)
+    }
+
+    fn receive_within(&self, wait: Duration) -> io::Result<Message> {
+        self.1.receive_within(wait)
+    }
+
+    fn close(&self) {
+        self.1.close();
+    }
+
+    fn stop(&self, why: &str) {
+        self.0.end(why);
+    }
 }
 
 impl Relay {
     /// Returns once the guest sees the files as they are now.
     pub fn open(workspaces: &Arc<Workspaces>, link: &Arc<Link>, source: Source) -> Result<Self> {
-        let Source { files, directory, read_only, locking, owner, saved } = source;
-        let pump = Pump::new(
-            link,
-            link.open(&Request::Mount { directory: directory.clone(), read_only })?,
-        )?;
-        let (answer, answered) = mpsc::channel();
-        let (queue, queued) = mpsc::channel();
-        pump.spawn(move |pump| pump.carry_requests(answer))?;
-        pump.spawn(move |pump| pump.collect(&queue))?;
-        pump.spawn(move |pump| {
-            queued.iter().try_for_each(|message: Vec<u8>| pump.forward(&message))
+        let Source {
+            files,
+            directory,
+            locking,
+            terms: Terms { read_only, owner, .. },
+            lines,
+            saved,
+        } = source;
+        let stream = link.open(&Request::Mount { directory: directory.clone(), read_only })?;
+        let (answer, answered) = mpsc::sync_channel(1);
+        let (pump, socket) = Pump::start(Arc::new(Guest(link.clone(), stream)), move |heard| {
+            drop(answer.try_send(heard))
         })?;
 
         let (resume, fingerprint) = saved.map(|saved| (saved.nodes, saved.fingerprint)).unzip();
-        let notified = pump.clone();
-        let await_notices = Some(Arc::new(move || notified.await_notices()) as _);
-        let options =
-            Options { read_only, locking, owner: Some(owner), resume, await_notices, root: None };
-        let socket = pump.theirs.try_clone().inspect_err(|_| pump.end()).doing("make a socket")?;
-        let view = Mount::from_fd(workspaces, Scope::Ref(files.clone()), socket, &options);
-        let relay = view
-            .map(|view| Self { pump: pump.clone(), view, files, directory })
-            .inspect_err(|_| pump.end());
-        // If the agent failed, its reason is the better one.
-        link.judge(
-            answered
-                .recv_timeout(patience())
-                .unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into())),
-        )?;
+        let (resume, await_notices) =
+            (resume.filter(|nodes| !nodes.is_empty()), pump.notice_waiter());
+        let server = match lines {
+            Some((first, dial)) => {
+                Tether::start(Kernel::Guest { socket, await_notices, resume }, first, dial)
+                    .map(Server::Elsewhere)
+                    .doing(format_args!("mount {} from its host", files.reference().label()))
+            }
+            None => {
+                let await_notices = Some(await_notices);
+                let options = Options {
+                    read_only,
+                    locking,
+                    owner: Some(owner),
+                    resume,
+                    await_notices,
+                    root: None,
+                };
+                Mount::from_fd(workspaces, Scope::Ref(files.clone()), socket, &options)
+                    .map(Server::Here)
+                    .map_err(Into::into)
+            }
+        };
+        let relay = server.map(|server| Self {
+            link: link.clone(),
+            pump: pump.clone(),
+            server,
+            files,
+            directory,
+        });
+        // If the agent has failed, its reason is the better one.
+        let answer = answered.recv_timeout(if relay.is_ok() { patience() } else { Duration::ZERO });
+        let relay = relay.inspect_err(|_| pump.end());
+        if relay.is_ok() || answer.is_ok() {
+            link.judge(answer.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into())))?;
+        }
         let relay = relay?;
-        if let Some(fingerprint) = fingerprint
-            && fingerprint != relay.view.fingerprint(&relay.files.tree()?)?
-        {
+        let is_current = |fingerprint| match &relay.server {
+            Server::Here(view) => {
+                Ok::<_, crate::Error>(fingerprint == view.fingerprint(&relay.files.tree()?)?)
+            }
+            Server::Elsewhere(_) => Ok(false),
+        };
+        if !fingerprint.map_or(Ok(true), is_current)? {
             link.ask(&Request::Forget { directory: relay.directory.clone() })?;
         }
         Ok(relay)
@@ -125,21 +163,33 @@ impl Relay {
         self.catch_up(Stage::Taken)
     }
 
+    /// Has another host make durable what the guest has written there.
+    pub fn commit_elsewhere(&self) -> Result<()> {
+        let Server::Elsewhere(tether) = &self.server else { return Ok(()) };
+        tether.commit().doing(format_args!("sync {} on its host", self.files.reference().label()))
+    }
+
     /// The mount's directory, and what a later relay needs to take it over. The guest must be drained.
     pub fn save(&self) -> Result<(String, SavedView)> {
         let tree = self.files.tree()?;
         // The kernel may not take a notice while a request is held back, but it is saved in the agent's queue.
         self.catch_up(Stage::Sent)?;
-        let saved =
-            SavedView { nodes: self.view.save(), fingerprint: self.view.fingerprint(&tree)? };
+        let saved = match &self.server {
+            Server::Here(view) => {
+                SavedView { nodes: view.save(), fingerprint: view.fingerprint(&tree)? }
+            }
+            Server::Elsewhere(tether) => SavedView { nodes: tether.save(), fingerprint: 0 },
+        };
         Ok((self.directory.clone(), saved))
     }
 
     fn catch_up(&self, stage: Stage) -> Result<()> {
-        self.view.settle();
+        if let Server::Here(view) = &self.server {
+            view.settle();
+        }
         match self.pump.reach(stage, patience()) {
             true => Ok(()),
-            false => Err(self.pump.link.explain(&io::ErrorKind::TimedOut.into(), patience())),
+            false => Err(self.link.explain(&io::ErrorKind::TimedOut.into(), patience())),
         }
     }
 }
@@ -148,143 +198,4 @@ impl Drop for Relay {
     fn drop(&mut self) {
         self.pump.end();
     }
-}
-
-impl Pump {
-    fn new(link: &Arc<Link>, stream: Stream) -> Result<Arc<Self>> {
-        let pair =
-            socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None);
-        let (ours, theirs) = pair.doing("make a socket")?;
-        let (backlog_bytes, markers_sent, progress, advanced) = Default::default();
-        Ok(Arc::new(Self {
-            link: link.clone(),
-            stream,
-            ours,
-            theirs,
-            backlog_bytes,
-            markers_sent,
-            progress,
-            advanced,
-        }))
-    }
-
-    /// Waits until the notices that the view has written so far are at `stage`. False if that takes too long.
-    fn reach(&self, stage: Stage, deadline: Duration) -> bool {
-        let marker = self.markers_sent.fetch_add(1, Ordering::Relaxed) + 1;
-        let _ = send(&self.theirs, MARKER, SendFlags::NOSIGNAL);
-        let mut due = None;
-        let behind = |progress: &mut Progress| {
-            let reached = progress.markers_passed >= marker
-                && (stage == Stage::Sent
-                    || progress.taken >= *due.get_or_insert(progress.notified_at_marker));
-            !reached && !progress.ended
-        };
-        !self.advanced.wait_while_for(&mut self.progress.lock(), behind, deadline).timed_out()
-    }
-
-    /// What a change made elsewhere waits for. A guest that hangs costs one writer one short wait.
-    fn await_notices(&self) {
-        let progress = self.progress.lock();
-        let (taken, stalled_at) = (progress.taken, progress.stalled_at);
-        drop(progress);
-        if stalled_at != Some(taken) && !self.reach(Stage::Taken, NOTICE_DEADLINE) {
-            self.progress.lock().stalled_at = Some(taken);
-        }
-    }
-
-    /// When any of the threads ends, they all do.
-    fn spawn(
-        self: &Arc<Self>,
-        work: impl FnOnce(&Self) -> io::Result<()> + Send + 'static,
-    ) -> Result<()> {
-        let pump = self.clone();
-        let run = move || {
-            if let Err(error) = work(&pump) {
-                tracing::debug!("a guest's mount ends: {error}");
-            }
-            pump.end();
-        };
-        thread::Builder::new()
-            .name("guest-mount".into())
-            .spawn(run)
-            .map(drop)
-            .inspect_err(|_| self.end())
-            .doing("start a thread")
-    }
-
-    fn end(&self) {
-        let _ = rustix::net::shutdown(&self.ours, Shutdown::Both);
-        self.stream.close();
-        self.progress.lock().ended = true;
-        self.advanced.notify_all();
-    }
-
-    /// From the guest to the view. `answer` gets the agent's answer to the request.
-    fn carry_requests(&self, answer: mpsc::Sender<io::Result<Message>>) -> io::Result<()> {
-        let (mut answer, mut first) = (Some(answer), true);
-        // `Relay::open` waits for INIT under the machine's lock, so other messages must not put this off.
-        let due = Instant::now() + patience();
-        loop {
-            let wait = match first || answer.is_some() {
-                true => {
-                    due.checked_duration_since(Instant::now()).ok_or(io::ErrorKind::TimedOut.into())
-                }
-                false => Ok(Duration::MAX),
-            };
-            let message = match wait.and_then(|wait| self.stream.receive_within(wait)) {
-                Ok(message) => message,
-                Err(error) => {
-                    answer.map(|answer| answer.send(Err(error)));
-                    return Ok(());
-                }
-            };
-            match message.tag {
-                Tag::Bytes => match vet(&message.payload, std::mem::take(&mut first)) {
-                    Verdict::Serve => _ = send(&self.ours, &message.payload, SendFlags::NOSIGNAL)?,
-                    Verdict::Decline(reply) => self.stream.send(Tag::Bytes, &reply)?,
-                    Verdict::Malformed => {
-                        self.link.end("sent a malformed FUSE request, and was stopped")
-                    }
-                },
-                Tag::Notified => {
-                    self.progress.lock().taken = message.number()?;
-                    self.advanced.notify_all();
-                }
-                _ => drop(answer.take().map(|answer| answer.send(Ok(message)))),
-            }
-        }
-    }
-
-    /// From the view to the queue.
-    fn collect(&self, queue: &mpsc::Sender<Vec<u8>>) -> io::Result<()> {
-        let mut buffer = vec![0; fuse::MESSAGE_BYTES_MAX];
-        while let (length @ 1.., _) =
-            rustix::io::retry_on_intr(|| recv(&self.ours, &mut buffer[..], RecvFlags::empty()))?
-        {
-            if self.backlog_bytes.fetch_add(cost(length), Ordering::Relaxed) > BACKLOG_BYTES_MAX {
-                self.link.end("stopped reading its mounts, and was stopped");
-            }
-            queue.send(buffer[..length].to_vec()).map_err(|_| io::ErrorKind::BrokenPipe)?;
-        }
-        Ok(())
-    }
-
-    /// From the queue to the guest.
-    fn forward(&self, message: &[u8]) -> io::Result<()> {
-        self.backlog_bytes.fetch_sub(cost(message.len()), Ordering::Relaxed);
-        if message == MARKER {
-            let mut progress = self.progress.lock();
-            progress.markers_passed += 1;
-            progress.notified_at_marker = progress.notified;
-            self.advanced.notify_all();
-            return Ok(());
-        }
-        self.progress.lock().notified += u64::from(fuse::unique(message) == Some(0));
-        self.stream.send(Tag::Bytes, message)
-    }
-}
-
-/// What a queued message takes of memory.
-fn cost(length: usize) -> usize {
-    length + 64
 }

@@ -20,6 +20,7 @@ use super::{Config, Machines, address, shares};
 use crate::guest::Guest;
 use crate::hypervisor::{Directory, Driver, Hardware, Hypervisor, Identity, Origin};
 use crate::link::Link;
+use crate::relay::Terms;
 use crate::wire::{self, JobInfo, Request};
 use crate::{Error, Result, boot};
 
@@ -132,7 +133,7 @@ impl Running {
         let parts = Parts::of(files)?;
         let (config, memory) = (parts.require_config()?, parts.ino(MEMORY)?);
         let (boots, is_saved) = (matches!(origin, Origin::Boot { .. }), parts.is_saved()?);
-        let sources = sources(machines, files, &config, views);
+        let sources = sources(machines, files, &config, views)?;
         let backing = machines.backing()?;
         if boots && !is_saved {
             parts::clear_memory(files, memory_bytes)?;
@@ -366,22 +367,30 @@ fn hypervisor_for(
 }
 
 /// The workspace, and the shares that have not been deleted.
-fn sources(machines: &Machines, files: &Files, config: &Config, mut views: Views) -> Vec<Source> {
+fn sources(
+    machines: &Machines,
+    files: &Files,
+    config: &Config,
+    mut views: Views,
+) -> Result<Vec<Source>> {
     let shares = config.shares.iter().filter_map(|share| {
         Some((share.files(&machines.workspaces)?, &*share.directory, share.read_only))
     });
     let source = |(files, directory, read_only): (Files, &str, bool)| {
-        let read_only = read_only || !files.is_writable();
+        let terms = Terms { read_only, owner: config.owner, may_resume: true };
+        let lines = machines.lines_to_owner(&files, terms)?;
+        let terms =
+            Terms { read_only: read_only || (lines.is_none() && !files.is_writable()), ..terms };
         let locking =
             if directory == config.workspace() { Locking::Local } else { Locking::Relayed };
-        Source {
+        Ok(Source {
             locking,
             files,
             directory: directory.into(),
-            read_only,
-            owner: config.owner,
+            terms,
+            lines,
             saved: views.remove(directory),
-        }
+        })
     };
     [(files.clone(), config.workspace(), false)].into_iter().chain(shares).map(source).collect()
 }

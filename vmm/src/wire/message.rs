@@ -29,7 +29,7 @@ pub enum Tag {
 }
 
 impl Tag {
-    pub(super) fn decode(byte: u8) -> io::Result<Self> {
+    pub(crate) fn decode(byte: u8) -> io::Result<Self> {
         use Tag::*;
         let known = [Done, Failed, Bytes, End, Stderr, Resize, Exit, Notified, Shut];
         known

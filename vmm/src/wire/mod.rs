@@ -9,6 +9,7 @@ mod fields;
 mod frame;
 pub mod fuse;
 mod job;
+pub mod locks;
 mod message;
 mod mux;
 mod splice;

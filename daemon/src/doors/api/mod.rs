@@ -8,6 +8,7 @@ mod changes;
 mod disks;
 mod doors;
 mod egress;
+pub(super) mod elsewhere;
 mod exec;
 mod files;
 mod keys;
@@ -121,7 +122,7 @@ impl Api {
         Self(Router::from(routes()).layer(axum::middleware::from_fn(around)).with_state(()))
     }
 
-    pub async fn answer(&self, service: Service, mut request: Request) -> Response {
+    pub async fn answer(&self, service: Service, request: Request) -> Response {
         // The last connections are kept for the two requests that must always be answered.
         let is_urgent = ["/v1/status", "/v1/stop"].contains(&request.uri().path());
         if request.extensions().get::<Crowded>().is_some() && !is_urgent {
@@ -129,6 +130,10 @@ impl Api {
                 .hint("try again when some have ended; `ulimit -Hn` at its start sets the bound")
                 .into_response();
         }
+        let mut request = match elsewhere::pass_on(&service, request).await {
+            Ok(response) => return response,
+            Err(request) => *request,
+        };
         request.extensions_mut().insert(service);
         let Ok(response) = TowerToHyperService::new(self.0.clone()).call(request).await;
         if let Some(error) =

@@ -2,16 +2,14 @@
 
 use axum::body::Body;
 use axum::extract::{Path, Query};
-use futures::{StreamExt, TryStreamExt};
 use ramet_protocol::Result;
 use ramet_protocol::ports::{PortQuery, UrlRequest, UrlView, UrlsRevoked};
 use ramet_protocol::refs::RefPath;
-use tokio_util::io::{ReaderStream, StreamReader};
-use tokio_util::sync::CancellationToken;
 use utoipa_axum::routes;
 
 use super::Routes;
 use super::call::{Call, Input, Reply};
+use crate::service::splice;
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -31,23 +29,9 @@ async fn connect_to_port(
     Query(query): Query<PortQuery>,
     body: Body,
 ) -> Result<Body> {
-    let (from, mut to) = call
-        .0
-        .blocking(move |service| service.connect_to_port(&at, query.port))
-        .await?
-        .into_split();
-    let (mut body, over) = (
-        StreamReader::new(body.into_data_stream().map_err(std::io::Error::other)),
-        CancellationToken::new(),
-    );
-    tokio::spawn(
-        over.clone().run_until_cancelled_owned(async move {
-            tokio::io::copy_buf(&mut body, &mut to).await
-        }),
-    );
-    let until_dropped = over.drop_guard();
-    Ok(Body::from_stream(
-        ReaderStream::with_capacity(from, 128 << 10).inspect(move |_| _ = &until_dropped),
+    Ok(splice(
+        body,
+        call.0.blocking(move |service| service.connect_to_port(&at, query.port)).await?,
     ))
 }
 

@@ -103,6 +103,7 @@ impl Tools {
             let made = service.branch(
                 &at.0,
                 BranchRequest {
+                    published: false,
                     name,
                     count,
                     ttl_seconds: None,

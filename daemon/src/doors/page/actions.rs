@@ -115,7 +115,7 @@ pub async fn checkpoint(
 pub async fn fork(visit: Visit, Path(at): Path<RefPath>, Form(fields): Form<Fields>) -> Response {
     visit.act(Url::of(&at, "/manage"), move |visit| {
         let (name, number) = (fields.name.trim().into(), fields.count.filter(|count| *count != 1));
-        let made = visit.service.branch(&at, BranchRequest { name, count: number, ttl_seconds: None, independent: false, request_id: None })?;
+        let made = visit.service.branch(&at, BranchRequest { published: false, name, count: number, ttl_seconds: None, independent: false, request_id: None })?;
         Ok((Url::volume(&at.volume, ""), Some(html! { "Forked " (at.reference) " into " (count(made.len(), "branch", "branches")) "." })))
     })
     .await

@@ -180,6 +180,7 @@ impl Service {
     ) -> Result<SandboxView> {
         let id = new_name('s')?;
         let fork = BranchRequest {
+            published: false,
             name: id.clone(),
             count: None,
             ttl_seconds: None,

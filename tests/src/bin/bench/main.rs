@@ -11,6 +11,7 @@ mod fork;
 mod gc;
 mod git;
 mod guest_files;
+mod hosts;
 mod machines;
 mod measure;
 mod mount;
@@ -60,6 +61,7 @@ const FAMILIES: &[Family] = &[
     ("encrypted", "publishing and cold reads under a key", remote::encrypted),
     ("hung", "local work beside readers of a bucket that hangs", stalls::hung),
     ("remote-guest", "a suspended guest that wakes on a second host", remote::guest),
+    ("hosts", "a fork of another host's running guest; needs root", hosts::run),
 ];
 
 fn main() -> ExitCode {

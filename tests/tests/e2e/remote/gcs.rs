@@ -1,10 +1,10 @@
-//! Google Cloud Storage, as a mock of its XML API on loopback. It checks no credentials.
+//! Google Cloud Storage, as a mock of its XML API on loopback.
 
 use std::collections::BTreeMap;
 use std::sync::Mutex;
 
-use ramet_tests::Outcome;
 use ramet_tests::web::{Request, Web, reply};
+use ramet_tests::{Outcome, Ramet};
 
 use super::outlives_its_host;
 
@@ -70,4 +70,34 @@ fn every_ref_outlives_its_host_in_a_mock_of_gcs() {
         command.env_clear().env("HOME", ramet.dir()).env("GOOGLE_SERVICE_ACCOUNT_KEY", KEY);
         Outcome::of(&mut command).ok();
     });
+}
+
+#[test]
+fn an_external_account_is_exchanged_for_a_token() {
+    let objects = Mutex::new(BTreeMap::new());
+    let web = Web::start(move |request, out| {
+        if request.path == "/token"
+            && String::from_utf8_lossy(&request.body).contains("subject_token=from-ci")
+        {
+            let token = r#"{"access_token": "exchanged", "token_type": "Bearer", "expires_in": 3600, "issued_token_type": "urn:ietf:params:oauth:token-type:access_token"}"#;
+            return reply(out, "200 OK\r\nContent-Type: application/json", token.as_bytes());
+        }
+        if request.header("authorization") != Some("Bearer exchanged") {
+            return reply(out, "403 Forbidden", b"");
+        }
+        let (head, body) = answer(&mut objects.lock().unwrap(), request);
+        reply(out, &head, &body)
+    });
+    let (ramet, endpoint) = (Ramet::start(), format!("http://127.0.0.1:{}", web.port));
+    let account = serde_json::json!({
+        "type": "external_account", "audience": "pool", "subject_token_type": "urn:ietf:params:oauth:token-type:jwt",
+        "token_url": format!("{endpoint}/token"), "credential_source": {"file": ramet.dir().join("subject")},
+    });
+    std::fs::write(ramet.dir().join("account.json"), account.to_string()).unwrap();
+    let set = format!(
+        "GOOGLE_APPLICATION_CREDENTIALS=account.json HOME=$PWD ramet remote set gs://team/prefix --endpoint {endpoint}"
+    );
+    assert_eq!(ramet.try_sh("", &format!("printf wrong > subject; {set}")).status, 1);
+    ramet.sh("", &format!("printf from-ci > subject; {set}; ramet create app; ramet sync"));
+    assert!(!web.requests("/team/prefix").is_empty());
 }

@@ -5,6 +5,7 @@ mod faults;
 mod gcs;
 mod hosts;
 mod hung;
+mod peers;
 mod providers;
 mod space;
 

@@ -1,7 +1,7 @@
-//! Checks a guest's FUSE requests before the view sees them.
+//! Checks a far kernel's FUSE requests before the view sees them.
 //!
 //! The FUSE library trusts its kernel: it asserts on lengths and allocates what a request asks for.
-//! A guest's kernel is not trusted, so only requests that an honest one could send get through.
+//! Neither a guest nor a client on the network is trusted, so only requests that an honest one could send get through.
 
 use crate::wire::fuse::{self, INIT};
 

@@ -4,13 +4,13 @@
 //! asking again.
 
 use std::collections::HashMap;
-use std::sync::Mutex;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use crate::lock;
-use crate::wire::fuse;
+use super::fuse;
 
 const SETLK: u32 = 32;
 const SETLKW: u32 = 33;
+/// The opcode by which a kernel gives up a request.
 pub const INTERRUPT: u32 = 36;
 const HEADER_BYTES: usize = 40;
 const EINTR: i32 = 4;
@@ -24,26 +24,33 @@ enum Asking {
 
 /// What to do with a reply.
 pub enum Then {
+    /// At once.
     Deliver(Vec<u8>),
     /// After the notifications before it, so that the new holder reads what the last one wrote.
     DeliverInOrder(Vec<u8>),
+    /// Send this request once more.
     AskAgain(Vec<u8>),
 }
 
+/// By the id of each.
 #[derive(Default)]
 pub struct Locks(Mutex<HashMap<u64, Asking>>);
 
 impl Locks {
+    fn all(&self) -> MutexGuard<'_, HashMap<u64, Asking>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     /// Takes each request of the kernel's.
     pub fn note(&self, request: &[u8]) -> Option<()> {
         match fuse::opcode(request)? {
-            SETLK => lock(&self.0).insert(fuse::unique(request)?, Asking::Once),
+            SETLK => self.all().insert(fuse::unique(request)?, Asking::Once),
             SETLKW => {
-                lock(&self.0).insert(fuse::unique(request)?, Asking::UntilGranted(request.into()))
+                self.all().insert(fuse::unique(request)?, Asking::UntilGranted(request.into()))
             }
             INTERRUPT => {
                 let target = u64::from_le_bytes(*request.get(HEADER_BYTES..)?.first_chunk()?);
-                let mut all = lock(&self.0);
+                let mut all = self.all();
                 let asking = all
                     .get_mut(&target)
                     .filter(|asking| matches!(asking, Asking::UntilGranted(_)))?;
@@ -54,8 +61,9 @@ impl Locks {
         .map(drop)
     }
 
+    /// Takes each reply.
     pub fn answered(&self, unique: u64, reply: Vec<u8>) -> Then {
-        let mut all = lock(&self.0);
+        let mut all = self.all();
         let is_refused = reply.get(4..8) == Some(&(-EAGAIN).to_le_bytes());
         match all.remove(&unique) {
             Some(Asking::UntilGranted(request)) if is_refused => {
@@ -70,7 +78,8 @@ impl Locks {
         }
     }
 
+    /// For a request that will get no reply.
     pub fn forget(&self, unique: u64) {
-        lock(&self.0).remove(&unique);
+        self.all().remove(&unique);
     }
 }

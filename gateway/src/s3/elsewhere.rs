@@ -1,0 +1,81 @@
+//! Requests for a bucket that another host has. That host checks their signatures, since only it reads their bodies.
+
+use std::sync::Arc;
+
+use http::header::{AUTHORIZATION, HOST};
+use http::{Method, Request, Response};
+use hyper::body::Incoming;
+use ramet_fs::Workspaces;
+use s3s::Body;
+use s3s::host::S3Host;
+
+use super::config::{Config, Domain};
+use super::front::Front;
+use super::headers::text;
+use super::{Keyring, Refusal, guard};
+use crate::Result;
+use crate::door::{Answer, Cut};
+
+/// What a request says of itself, unchecked.
+pub struct Heading {
+    /// The id of its key.
+    pub key: String,
+    /// Its bucket.
+    pub bucket: String,
+    /// The bucket that it copies from.
+    pub source: Option<String>,
+    /// Whether it changes nothing.
+    pub only_reads: bool,
+}
+
+/// What has become of a request.
+pub enum Passed {
+    /// It is for this host.
+    No(Box<Request<Incoming>>),
+    /// Another host's answer.
+    Answered(Response<Body>),
+    /// That host could not be asked.
+    Failed(Refusal),
+}
+
+impl Heading {
+    pub(super) fn of(request: &Request<Incoming>, domain: Option<&Domain>) -> Option<Self> {
+        let (headers, uri) = (request.headers(), request.uri());
+        let first = |path: &str| Some(path.trim_start_matches('/').split('/').next()?.to_owned());
+        let in_header = text(headers, AUTHORIZATION)
+            .and_then(|value| first(value.split_once("Credential=")?.1));
+        let in_query = || first(&guard::query(uri).find(|(name, _)| name == "X-Amz-Credential")?.1);
+        let in_host = domain.and_then(|domain| {
+            Some(domain.parse_host_header(text(headers, HOST)?).ok()?.bucket()?.to_owned())
+        });
+        let source = text(headers, "x-amz-copy-source").map(percent_encoding::percent_decode_str);
+        Some(Self {
+            key: in_header.or_else(in_query)?,
+            bucket: in_host.or_else(|| first(uri.path()))?,
+            source: source.and_then(|source| first(&source.decode_utf8_lossy())),
+            only_reads: [Method::GET, Method::HEAD].contains(request.method()),
+        })
+    }
+}
+
+/// Answers one request that another host has passed on. `domain` is that host's.
+pub async fn answer_passed(
+    workspaces: Arc<Workspaces>,
+    keyring: Arc<dyn Keyring>,
+    domain: Option<String>,
+    request: Request<Incoming>,
+) -> Result<Response<Cut<Body>>> {
+    Ok(Front::new(workspaces, keyring, &Config { domain, ..Config::default() })?
+        .answer(request)
+        .await)
+}
+
+/// The body of another host's answer.
+pub fn passed_body<B>(body: B) -> Body
+where
+    B: hyper::body::Body<Data = bytes::Bytes, Error: std::error::Error + Send + Sync>
+        + Send
+        + 'static,
+{
+    Body::http_body_unsync(body)
+}

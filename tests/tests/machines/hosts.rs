@@ -1,0 +1,55 @@
+//! Guests on hosts that ask each other.
+
+use ramet_tests::Team;
+
+use crate::lab::{DEADLINE, Lab, debian, eventually};
+
+#[test]
+fn guests_fork_move_and_share_a_tree_across_hosts_as_root() {
+    let (mut team, a) = (Team::start(DEADLINE), Lab::new("--hypervisor qemu"));
+    let b = a.another();
+    a.sh("", "ramet create data; echo 0 | ramet cp - data/main/count");
+    a.create(&format!("--image {} --share data/main:/data", debian().display()));
+    for host in [&a, &b] {
+        host.ok("stop");
+        team.join(host);
+    }
+    let secret = a.start_witness();
+    a.ok("sync");
+    b.ok("sync");
+    assert_eq!(b.ask_witness("main"), (secret.clone(), 2));
+    b.ok("branch app/main far");
+    assert_eq!(
+        [b.ask_witness("far"), a.ask_witness("main")],
+        [(secret.clone(), 3), (secret.clone(), 3)]
+    );
+    assert!(b.machine("far")["pid"].is_number());
+
+    let count = r#"cat >add <<'end'
+        exec 9>>$0/lock
+        for _ in $(seq 200); do flock 9; read n <$0/count; echo $((n + 1)) >$0/count; flock -u 9; done
+end
+        (eval "$(ramet env --for api --scope data/main --can read,write)"; ramet mount data data >/dev/null)
+        ramet vm exec app/main -- sh -ec "$(cat add)" /data & first=$!
+        ramet --store $OTHER vm exec app/far -- sh -ec "$(cat add)" /data & second=$!
+        sh -ec "$(cat add)" data; wait $first; wait $second; cat data/count"#;
+    assert_eq!(a.sh("", &format!("OTHER={:?}; {count}", b.store())), "600\n");
+
+    // A holder that is cut off loses its lock, and its share comes back by itself.
+    b.inside("far", "mkfifo /tmp/held; (exec 9>>/data/lock; flock 9; echo >/tmp/held; sleep 999) >/dev/null 2>&1 & cat /tmp/held");
+    assert_eq!(a.try_sh("", "flock -n -E 9 data/lock true").status, 9);
+    team.set_connected(1, false);
+    a.sh("", "flock data/lock true");
+    team.set_connected(1, true);
+    eventually("the share is back", || b.try_in("far", "cat /data/count").stdout == "600\n");
+
+    b.inside("far", "echo from afar > /workspace/note");
+    b.ok("promote app/far --machine target");
+    assert_eq!(a.inside("main", "cat /workspace/note"), "from afar");
+    b.ok("takeover app/main");
+    a.ok("sync");
+    assert_eq!(a.names("list app --branches"), ["far", "main"]);
+    assert!(b.machine("main")["pid"].is_number());
+    assert_eq!(b.ask_witness("main"), (secret, 4));
+    assert_eq!(b.inside("main", "cat /data/count"), "600");
+}
