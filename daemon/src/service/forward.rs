@@ -128,7 +128,9 @@ impl Owner {
         self.peer.send(&errand, request).await.map_err(|error| self.explain(error))
     }
 
-    pub async fn pass_s3(&self, request: Request<Body>) -> Result<Response> {
+    pub async fn pass_s3(&self, mut request: Request<Body>) -> Result<Response> {
+        // This host's CORS rules count.
+        request.headers_mut().remove(http::header::ORIGIN);
         let errand = Errand::S3 {
             at: (&self.files).into(),
             volume_name: self.files.volume().name().into(),

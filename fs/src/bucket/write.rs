@@ -165,6 +165,18 @@ impl Bucket {
         self.put(key, Content::share(&self.files, [(source, 0..source.size)])?, metadata, condition)
     }
 
+    /// Changes what is stored with an object. Its bytes and its time stay.
+    pub fn amend(&self, key: &str, change: impl FnOnce(&mut Metadata)) -> Result<()> {
+        self.files.edit(|edit| {
+            let Object { ino, place, mut metadata, .. } = Object::open(&edit.tree(), key)?;
+            let body = if let Place::Marker(body) = place { body } else { Vec::new() };
+            change(&mut metadata);
+            let stored = [metadata.encode(edit.tree().inode(ino)?.version)?, body].concat();
+            Ok::<_, Error>(edit.set_object_metadata(ino, Some(&stored))?)
+        })?;
+        Ok(self.files.commit()?)
+    }
+
     /// Deletes each key whose condition holds, and says how each fared. A missing key is no error.
     pub fn delete(&self, keys: &[(String, Condition)]) -> Result<Vec<Result<()>>> {
         let delete = |key: &str, condition: &Condition| match Key::parse(key) {

@@ -24,7 +24,7 @@ pub(super) struct Access {
 /// In a request's extensions: the holder of its key, once the signature has been verified.
 pub(super) type Admitted = Arc<SetOnce<Arc<dyn Holder>>>;
 
-fn unknown_key() -> S3Error {
+pub(super) fn unknown_key() -> S3Error {
     s3_error!(InvalidAccessKeyId, "The key is unknown, revoked or expired.")
 }
 
@@ -61,7 +61,7 @@ impl S3Access for Access {
 }
 
 /// Refuses a header that asks for a feature we lack: to ignore it would be a false success.
-fn check_headers(headers: &HeaderMap) -> S3Result<()> {
+pub(super) fn check_headers(headers: &HeaderMap) -> S3Result<()> {
     for (name, value) in headers {
         let Some(feature) = name.as_str().strip_prefix("x-amz-") else { continue };
         let is_supported = match feature {
@@ -75,7 +75,6 @@ fn check_headers(headers: &HeaderMap) -> S3Result<()> {
             ),
             "storage-class" => value == "STANDARD",
             "bucket-object-lock-enabled" => value.as_bytes().eq_ignore_ascii_case(b"false"),
-            "tagging" => value.is_empty(),
             "website-redirect-location" | "write-offset-bytes" | "rename-source" => false,
             "checksum-mode" | "checksum-type" | "checksum-algorithm" => true,
             _ if feature.starts_with("checksum-") => checksum::by_header(name.as_str()).is_some(),

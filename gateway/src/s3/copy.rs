@@ -7,7 +7,7 @@ use ramet_fs::bucket::{Algorithm, Checksum, Metadata, Object};
 use s3s::dto::{
     self, CopyObjectInput, CopyObjectOutput, CopyObjectResult, CopyPartResult, CopySource,
 };
-use s3s::dto::{MetadataDirective, UploadPartCopyInput, UploadPartCopyOutput};
+use s3s::dto::{MetadataDirective, TaggingDirective, UploadPartCopyInput, UploadPartCopyOutput};
 use s3s::{S3Request, S3Response, S3Result, s3_error};
 
 use super::access::check_version;
@@ -15,9 +15,9 @@ use super::caller::Caller;
 use super::checksum::{self, Hasher, with_checksum};
 use super::conditions::{self, Verdict};
 use super::errors::OrS3;
-use super::headers;
 use super::multipart::part_number;
 use super::transfer::{MAX_PIECE_BYTES, read_piece};
+use super::{headers, tags};
 
 pub(super) fn object(
     caller: &Caller,
@@ -50,6 +50,23 @@ pub(super) fn object(
             ));
         }
     }
+    let tagged = match input
+        .tagging_directive
+        .as_ref()
+        .map_or(TaggingDirective::COPY, TaggingDirective::as_str)
+    {
+        TaggingDirective::COPY => tags::among(&source.metadata.headers),
+        TaggingDirective::REPLACE => {
+            tags::to_header(tags::parse(input.tagging.as_deref().unwrap_or_default()))?
+        }
+        other => {
+            return Err(s3_error!(
+                InvalidArgument,
+                "The tagging directive is COPY or REPLACE, not {other}."
+            ));
+        }
+    };
+    tags::replace(&mut metadata, tagged);
     if let Some(algorithm) = algorithm {
         metadata.checksum = Some(checksum_of(&source, 0..source.size, algorithm)?);
         metadata.parts.clear();

@@ -2,12 +2,11 @@
 
 use std::sync::Arc;
 
-use http::header::{AUTHORIZATION, HOST};
+use http::header::AUTHORIZATION;
 use http::{Method, Request, Response};
 use hyper::body::Incoming;
 use ramet_fs::Workspaces;
 use s3s::Body;
-use s3s::host::S3Host;
 
 use super::config::{Config, Domain};
 use super::front::Front;
@@ -45,13 +44,14 @@ impl Heading {
         let in_header = text(headers, AUTHORIZATION)
             .and_then(|value| first(value.split_once("Credential=")?.1));
         let in_query = || first(&guard::query(uri).find(|(name, _)| name == "X-Amz-Credential")?.1);
-        let in_host = domain.and_then(|domain| {
-            Some(domain.parse_host_header(text(headers, HOST)?).ok()?.bucket()?.to_owned())
-        });
+        // Each host has CORS rules of its own.
+        if guard::query(uri).any(|(name, _)| name == "cors") {
+            return None;
+        }
         let source = text(headers, "x-amz-copy-source").map(percent_encoding::percent_decode_str);
         Some(Self {
             key: in_header.or_else(in_query)?,
-            bucket: in_host.or_else(|| first(uri.path()))?,
+            bucket: guard::place(headers, uri, domain).0,
             source: source.and_then(|source| first(&source.decode_utf8_lossy())),
             only_reads: [Method::GET, Method::HEAD].contains(request.method()),
         })

@@ -16,15 +16,16 @@ use s3s::{Body, S3Error, s3_error};
 
 use super::access::{Access, Admitted};
 use super::config::{Config, Domain};
+use super::errors::blocking;
 use super::intake::{Intake, MAX_DOCUMENT_BYTES};
 use super::operations::Operations;
-use super::{Heading, Keyring, Passed, guard, xml};
+use super::{Heading, Keyring, Passed, cors, form, guard, xml};
 use crate::Result;
 use crate::door::{Answer, Cut, cut_short};
 
 pub(super) struct Front {
     service: S3Service,
-    keyring: Arc<dyn Keyring>,
+    access: Access,
     domain: Option<Domain>,
     patience: Duration,
     next_request: AtomicU64,
@@ -38,12 +39,12 @@ impl Front {
     ) -> Result<Self> {
         let mut limits = S3Config::default();
         limits.xml_max_body_size = MAX_DOCUMENT_BYTES;
-        let access = Access { workspaces, keyring: keyring.clone() };
+        let access = Access { workspaces, keyring };
         let mut builder = S3ServiceBuilder::new(Operations);
         builder.set_config(Arc::new(StaticConfigProvider::new(Arc::new(limits))));
         // Without `set_auth`, s3s would never call the access hook.
         builder.set_auth(access.clone());
-        builder.set_access(access);
+        builder.set_access(access.clone());
         let domain = config.domain.as_deref().map(Domain::new).transpose()?;
         if let Some(domain) = &domain {
             builder.set_host(domain.clone());
@@ -51,7 +52,7 @@ impl Front {
         let next_request = AtomicU64::new(fastrand::u64(..));
         Ok(Self {
             service: builder.build(),
-            keyring,
+            access,
             domain,
             patience: config.patience,
             next_request,
@@ -63,9 +64,32 @@ impl Answer for Front {
     type Body = Cut<Body>;
 
     async fn answer(&self, request: Request<Incoming>) -> Response<Cut<Body>> {
+        let allowed = match cors::Asked::of(&request) {
+            Some(asked) => {
+                let (bucket, _) =
+                    guard::place(request.headers(), request.uri(), self.domain.as_ref());
+                let workspaces = self.access.workspaces.clone();
+                blocking(move || Ok(asked.allow(&workspaces, &bucket))).await.ok().flatten()
+            }
+            None => None,
+        };
+        let mut response = match (request.method() == Method::OPTIONS, &allowed) {
+            (false, _) => self.serve(request).await,
+            (true, Some(_)) => Response::new(cut_short(Body::empty(), pending())),
+            (true, None) => refusal(s3_error!(AccessDenied, "No CORS rule allows this request."))
+                .map(|body| cut_short(body, pending())),
+        };
+        response.headers_mut().extend(allowed.unwrap_or_default());
+        response.headers_mut().insert(header::VARY, HeaderValue::from_static("Origin"));
+        response
+    }
+}
+
+impl Front {
+    async fn serve(&self, request: Request<Incoming>) -> Response<Cut<Body>> {
         let id = format!("{:016X}", self.next_request.fetch_add(1, Ordering::Relaxed));
         let passed = match Heading::of(&request, self.domain.as_ref()) {
-            Some(heading) => self.keyring.pass_on(heading, request).await,
+            Some(heading) => self.access.keyring.pass_on(heading, request).await,
             None => Passed::No(request.into()),
         };
         let (mut head, body) = match passed {
@@ -92,15 +116,24 @@ impl Answer for Front {
         };
         let body = cut_short(body, ended());
         let intake = Intake::new(&body);
-        let mut response =
-            match guard::check(&mut head).and_then(|()| intake.watch(&head, body, self.patience)) {
-                Ok(body) => match self.service.call(Request::from_parts(head, body)).await {
-                    // s3s reports every failure of a body alike; the intake knows what it was.
-                    Ok(response) => intake.fault().map_or(response, refusal),
-                    Err(_) => refusal(s3_error!(InternalError, "The response cannot be encoded.")),
-                },
-                Err(error) => refusal(error),
-            };
+        let served = async {
+            if form::is_form(&method, &head.headers) {
+                let (bucket, "") = guard::place(&head.headers, &uri, self.domain.as_ref()) else {
+                    return Err(s3_error!(MethodNotAllowed, "A form is posted to its bucket."));
+                };
+                // Its body is an object's, and no document.
+                head.method = Method::PUT;
+                let body = intake.watch(&head, body, self.patience)?;
+                return form::upload(&self.access, &admitted, bucket, &head.headers, body).await;
+            }
+            let body =
+                guard::check(&mut head).and_then(|()| intake.watch(&head, body, self.patience))?;
+            let answered = self.service.call(Request::from_parts(head, body)).await;
+            answered.map_err(|_| s3_error!(InternalError, "The response cannot be encoded."))
+        }
+        .await;
+        // s3s reports every failure of a body alike; the intake knows what it was.
+        let mut response = intake.fault().map_or(served, Err).unwrap_or_else(refusal);
         if method == Method::HEAD
             && response.status().is_success()
             && response.headers().contains_key("content-range")
@@ -114,7 +147,7 @@ impl Answer for Front {
             S3_FAILURES.add(1);
         }
         if response.status() == StatusCode::FORBIDDEN && !admitted.initialized() {
-            self.keyring.turn_away(operation);
+            self.access.keyring.turn_away(operation);
         }
         finish(&mut response, &id);
         // The query is left out: it may be a presigned URL.

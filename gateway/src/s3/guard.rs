@@ -1,13 +1,15 @@
 //! Checks on a request's head that s3s does not make. They run before it reads any of the body.
 
-use http::header::{AUTHORIZATION, CONTENT_LENGTH, CONTENT_TYPE, HeaderName, HeaderValue, RANGE};
+use http::header::{AUTHORIZATION, CONTENT_LENGTH, HOST, HeaderName, HeaderValue, RANGE};
 use http::request::Parts;
-use http::{HeaderMap, Method, Uri};
+use http::{HeaderMap, Uri};
 use s3s::dto::Range;
+use s3s::host::S3Host;
 use s3s::{S3Result, s3_error};
 
 use super::MAX_URL_LIFETIME;
 use super::checksum::{self, Hasher};
+use super::config::Domain;
 use super::headers::text;
 
 /// The most that one PUT may carry, as on AWS.
@@ -18,21 +20,25 @@ pub(super) fn query(uri: &Uri) -> form_urlencoded::Parse<'_> {
     form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes())
 }
 
+/// A request's bucket, and the rest of its path.
+pub(super) fn place<'a>(
+    headers: &HeaderMap,
+    uri: &'a Uri,
+    domain: Option<&Domain>,
+) -> (String, &'a str) {
+    let path = uri.path().trim_start_matches('/');
+    let in_host =
+        || Some((domain?.parse_host_header(text(headers, HOST)?).ok()?.bucket()?.to_owned(), path));
+    let (bucket, rest) = path.split_once('/').unwrap_or((path, ""));
+    in_host().unwrap_or((bucket.into(), rest))
+}
+
 /// The length of a request's body without its framing, if the request gives one.
 pub(super) fn declared_length(headers: &HeaderMap) -> Option<u64> {
     text(headers, "x-amz-decoded-content-length").or(text(headers, CONTENT_LENGTH))?.parse().ok()
 }
 
 pub(super) fn check(head: &mut Parts) -> S3Result<()> {
-    let is_form = text(&head.headers, CONTENT_TYPE)
-        .is_some_and(|kind| kind.to_ascii_lowercase().contains("form-data"));
-    if head.method == Method::POST && is_form {
-        // s3s would hold the whole form in memory before it asks who sent it.
-        return Err(s3_error!(
-            NotImplemented,
-            "Uploads from HTML forms are not supported. Use a presigned PUT."
-        ));
-    }
     if declared_length(&head.headers).is_some_and(|length| length > MAX_PUT_BYTES) {
         return Err(too_large());
     }
@@ -43,11 +49,7 @@ pub(super) fn check(head: &mut Parts) -> S3Result<()> {
     if parameter("Signature").is_some()
         || authorization.is_some_and(|value| !value.starts_with("AWS4-HMAC-SHA256 "))
     {
-        return Err(s3_error!(
-            InvalidRequest,
-            "The authorization mechanism you have provided is not supported. Please use AWS4-HMAC-SHA256. \
-             For boto3 and the AWS CLI, set signature_version to s3v4."
-        ));
+        return Err(old_signature());
     }
     if parameter("X-Amz-Signature").is_some() {
         let lifetime = parameter("X-Amz-Expires").and_then(|seconds| seconds.parse::<u64>().ok());
@@ -73,6 +75,14 @@ pub(super) fn check(head: &mut Parts) -> S3Result<()> {
     } else {
         Err(anonymous())
     }
+}
+
+pub(super) fn old_signature() -> s3s::S3Error {
+    s3_error!(
+        InvalidRequest,
+        "The authorization mechanism you have provided is not supported. Please use AWS4-HMAC-SHA256. \
+         For boto3 and the AWS CLI, set signature_version to s3v4."
+    )
 }
 
 pub(super) fn too_large() -> s3s::S3Error {

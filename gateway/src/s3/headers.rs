@@ -7,6 +7,8 @@ use ramet_store::Timestamp;
 use s3s::dto::{self, ETag};
 use s3s::{S3Result, s3_error};
 
+use super::tags;
+
 /// The standard headers that an object keeps, and that a `response-…` parameter overrides.
 pub(super) const CONTENT_HEADERS: [&str; 6] = [
     "cache-control",
@@ -65,6 +67,7 @@ pub(super) fn to_store(headers: &HeaderMap) -> S3Result<Vec<(String, String)>> {
             "An object keeps 2 KiB of user metadata, and 4 KiB of headers in all."
         ));
     }
+    stored.extend(tags::to_header(tags::parse(text(headers, tags::HEADER).unwrap_or_default()))?);
     Ok(stored)
 }
 

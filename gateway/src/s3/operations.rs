@@ -5,7 +5,7 @@ use s3s::{S3, S3Request, S3Response, S3Result};
 
 use super::caller::{Caller, OWNER, owner};
 use super::errors::blocking;
-use super::{REGION, buckets, copy, listing, multipart, read, write};
+use super::{REGION, buckets, copy, cors, listing, multipart, read, tags, write};
 
 pub(super) struct Operations;
 
@@ -38,6 +38,9 @@ operations! {
     delete_object(DeleteObjectInput) -> DeleteObjectOutput = write::delete;
     delete_objects(DeleteObjectsInput) -> DeleteObjectsOutput = write::delete_many;
     copy_object(CopyObjectInput) -> CopyObjectOutput = copy::object;
+    get_object_tagging(GetObjectTaggingInput) -> GetObjectTaggingOutput = tags::get;
+    put_object_tagging(PutObjectTaggingInput) -> PutObjectTaggingOutput = tags::put;
+    delete_object_tagging(DeleteObjectTaggingInput) -> DeleteObjectTaggingOutput = tags::delete;
 
     create_multipart_upload(CreateMultipartUploadInput) -> CreateMultipartUploadOutput = multipart::begin;
     upload_part_copy(UploadPartCopyInput) -> UploadPartCopyOutput = copy::part;
@@ -53,18 +56,19 @@ operations! {
     list_buckets(ListBucketsInput) -> ListBucketsOutput = buckets::list;
     create_bucket(CreateBucketInput) -> CreateBucketOutput = buckets::create;
     delete_bucket(DeleteBucketInput) -> DeleteBucketOutput = buckets::delete;
+    get_bucket_cors(GetBucketCorsInput) -> GetBucketCorsOutput = cors::get;
+    put_bucket_cors(PutBucketCorsInput) -> PutBucketCorsOutput = cors::put;
+    delete_bucket_cors(DeleteBucketCorsInput) -> DeleteBucketCorsOutput = cors::delete;
     head_bucket(HeadBucketInput) -> HeadBucketOutput = |caller, request| {
         let output = HeadBucketOutput { bucket_region: Some(REGION.into()), ..Default::default() };
         reply(caller.check_bucket(&request.input.bucket), output)
     };
 
-    // Clients ask these along the way. Each answer is true: us-east-1, no versions, no tags, and no grants.
+    // Clients ask these along the way. Each answer is true: us-east-1, no versions, and no grants.
     get_bucket_location(GetBucketLocationInput) -> GetBucketLocationOutput =
         |caller, request| reply(caller.check_bucket(&request.input.bucket), Default::default());
     get_bucket_versioning(GetBucketVersioningInput) -> GetBucketVersioningOutput =
         |caller, request| reply(caller.check_bucket(&request.input.bucket), Default::default());
-    get_object_tagging(GetObjectTaggingInput) -> GetObjectTaggingOutput =
-        |caller, request| reply(caller.object(&request.input.bucket, &request.input.key), Default::default());
     get_bucket_acl(GetBucketAclInput) -> GetBucketAclOutput = |caller, request| {
         reply(caller.check_bucket(&request.input.bucket), GetBucketAclOutput { owner: owner(), grants: private() })
     };

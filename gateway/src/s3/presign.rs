@@ -39,12 +39,16 @@ pub fn presign(
     let request = format!("GET\n{path}\n{query}\nhost:{host}\n\nhost\nUNSIGNED-PAYLOAD");
     let request_hash = hex::encode(digest::digest(&digest::SHA256, request.as_bytes()));
     let statement = format!("AWS4-HMAC-SHA256\n{now}\n{}\n{request_hash}", scope.join("/"));
-    let sign = |secret: Vec<u8>, text: &str| {
-        hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, &secret), text.as_bytes()).as_ref().to_vec()
-    };
-    let signing_key = scope.into_iter().fold(format!("AWS4{secret}").into_bytes(), sign);
     format!(
         "{endpoint}{path}?{query}&X-Amz-Signature={}",
-        hex::encode(sign(signing_key, &statement))
+        signature(secret, &scope.join("/"), &statement)
     )
+}
+
+/// `scope` is `DATE/REGION/SERVICE/aws4_request`.
+pub(super) fn signature(secret: &str, scope: &str, text: &str) -> String {
+    let sign = |key: Vec<u8>, text: &str| {
+        hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, &key), text.as_bytes()).as_ref().to_vec()
+    };
+    hex::encode(scope.split('/').chain([text]).fold(format!("AWS4{secret}").into_bytes(), sign))
 }

@@ -17,7 +17,7 @@ use super::checksum::{self, with_checksum};
 use super::conditions::{self, Verdict};
 use super::headers::{self, CONTENT_HEADERS, set, text};
 use super::transfer::{MIN_PIECE_BYTES, outbound, read_piece};
-use super::{guard, xml};
+use super::{guard, tags, xml};
 
 pub(super) fn get(
     caller: &Caller,
@@ -147,7 +147,12 @@ impl Wanted<'_> {
         let guess = mime_guess::from_path(self.key).first_raw();
         set(&mut headers, "content-type", guess.unwrap_or("application/octet-stream"));
         for (name, value) in &object.metadata.headers {
-            set(&mut headers, name, value);
+            match name == tags::HEADER {
+                true => {
+                    set(&mut headers, "x-amz-tagging-count", &tags::parse(value).len().to_string())
+                }
+                false => set(&mut headers, name, value),
+            }
         }
         for (parameter, value) in guard::query(uri) {
             if let Some(name) =

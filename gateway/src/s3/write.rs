@@ -23,10 +23,22 @@ pub(super) async fn put(
     request: S3Request<PutObjectInput>,
 ) -> S3Result<S3Response<PutObjectOutput>> {
     let caller = Caller::of(&request)?;
-    let PutObjectInput { bucket: name, key, body, .. } = request.input;
-    let condition = conditions::for_write(&request.headers);
-    let headers = headers::to_store(&request.headers)?;
-    let verifier = Verifier::for_object(&request.headers, None)?;
+    let PutObjectInput { bucket, key, body, .. } = request.input;
+    let inbound = Inbound::new(body, &request.headers, request.trailing_headers);
+    let stored = store(caller, bucket, key, &request.headers, inbound).await?;
+    Ok(S3Response::with_headers(PutObjectOutput::default(), receipt(&stored)))
+}
+
+pub(super) async fn store(
+    caller: Caller,
+    name: String,
+    key: String,
+    request: &HeaderMap,
+    body: Inbound,
+) -> S3Result<Stored> {
+    let condition = conditions::for_write(request);
+    let headers = headers::to_store(request)?;
+    let verifier = Verifier::for_object(request, None)?;
     // The name is resolved once: a staged file belongs to its ref, not to a later one of the same name.
     let resolved = std::sync::Arc::new(std::sync::OnceLock::new());
     let stage = {
@@ -38,14 +50,12 @@ pub(super) async fn put(
             resolved.get_or_init(|| bucket).stage().or_s3()
         }
     };
-    let (content, metadata) = Inbound::new(body, &request.headers, request.trailing_headers)
-        .receive(verifier, stage)
-        .await?;
-    let stored = blocking(move || {
+    let (content, metadata) = body.receive(verifier, stage).await?;
+    blocking(move || {
         let bucket = resolved.get().cloned().map_or_else(|| caller.destination(&name, &key), Ok)?;
         bucket.put(&key, content, Metadata { headers, ..metadata }, &condition).or_s3()
-    });
-    Ok(S3Response::with_headers(PutObjectOutput::default(), receipt(&stored.await?)))
+    })
+    .await
 }
 
 /// The headers that acknowledge an object or a part.

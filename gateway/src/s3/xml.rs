@@ -2,7 +2,8 @@
 
 use http::Response;
 use http::header::{self, HeaderValue};
-use s3s::{Body, S3Response};
+use s3s::xml::{Deserialize, Deserializer};
+use s3s::{Body, S3Response, S3Result, s3_error};
 
 #[derive(Clone, Copy)]
 enum Mark {
@@ -18,6 +19,10 @@ pub(super) fn with_keys<T>(output: T) -> S3Response<T> {
 /// A response whose ETag element has no quotes on AWS, where s3s writes them.
 pub(super) fn with_bare_etag<T>(output: T) -> S3Response<T> {
     marked(output, Mark::BareETag)
+}
+
+pub(super) fn parse<'a, T: Deserialize<'a>>(xml: &'a [u8]) -> S3Result<T> {
+    T::deserialize(&mut Deserializer::new(xml)).map_err(|error| s3_error!(MalformedXML, "{error}"))
 }
 
 fn marked<T>(output: T, mark: Mark) -> S3Response<T> {

@@ -72,6 +72,11 @@ fn boto3_round_trips_every_key_over_tls() {
 }
 
 #[test]
+fn a_browser_uploads_by_link_and_by_form_under_cors_rules_and_objects_keep_tags() {
+    python(&serve(false), "with_browser.py");
+}
+
+#[test]
 fn parquet_written_on_the_mount_is_queried_over_s3() {
     python(&serve(false), "with_parquet.py");
 }

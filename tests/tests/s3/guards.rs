@@ -165,8 +165,8 @@ fn oversized_requests_are_refused_before_their_bodies_are_read() {
     Reply::read(app.put().header("content-length", (5u64 << 30) + 1).open())
         .is(400, "EntityTooLarge");
     app.put().unsigned_chunks(6 << 30, "0\r\n\r\n").send().is(400, "EntityTooLarge");
-    let form = "POST /app HTTP/1.1\r\nhost: x\r\ncontent-type: multipart/form-data; boundary=b\r\ncontent-length: 999999\r\n";
-    Reply::read(connect(&app.1.address, form)).is(501, "NotImplemented");
+    let form = "POST /app HTTP/1.1\r\nhost: x\r\ncontent-type: multipart/form-data; boundary=b\r\ncontent-length: 9999999999\r\n";
+    Reply::read(connect(&app.1.address, form)).is(400, "EntityTooLarge");
     app.1
         .request("POST /app?delete")
         .body(vec![b' '; 5 << 20])
@@ -258,7 +258,6 @@ fn what_the_gateway_lacks_is_never_a_success() {
         ("x-amz-grant-read", "id=other"),
         ("x-amz-server-side-encryption", "AES256"),
         ("x-amz-object-lock-mode", "COMPLIANCE"),
-        ("x-amz-tagging", "a=b"),
         ("x-amz-storage-class", "GLACIER"),
         ("x-amz-write-offset-bytes", "3"),
     ];
@@ -268,7 +267,7 @@ fn what_the_gateway_lacks_is_never_a_success() {
     let lines = [
         "PUT /app/k?renameObject",
         "PUT /app/k?partNumber=1",
-        "DELETE /app/k?tagging",
+        "DELETE /app?tagging",
         "DELETE /app?novelty",
     ];
     for line in
