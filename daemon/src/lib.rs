@@ -8,6 +8,7 @@ mod doors;
 pub mod process;
 mod service;
 mod state;
+mod succession;
 
 pub use doors::api::document;
 pub use service::hypervisor_view;

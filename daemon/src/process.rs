@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::io::{self, IsTerminal};
+use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,9 +13,10 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tracing_subscriber::EnvFilter;
 
-use crate::doors;
 use crate::service::Service;
+use crate::state::inheritance::Inheritance;
 use crate::state::{Daemon, Options};
+use crate::{doors, succession};
 
 /// How long the last responses may take to leave, once the store is closed.
 const FAREWELL: Duration = Duration::from_secs(2);
@@ -31,6 +33,16 @@ pub fn run(
 ) -> Result<()> {
     start_logging()?;
     raise_file_limit();
+    let mut inheritance =
+        match options.succession.clone().map(|next| succession::advance(&dir, next)).transpose()? {
+            Some(Some(inheritance)) => inheritance,
+            Some(None) => return Ok(()),
+            // A daemon that restarts lets go of the store's lock for a moment, but never of its socket.
+            None if dir.with_socket(|path| UnixStream::connect(path)).is_ok() => {
+                return Err(ramet_store::Error::Locked(dir.path().into()).into());
+            }
+            None => Inheritance::default(),
+        };
     #[cfg(target_env = "gnu")]
     tune_allocator();
     let runtime = tokio::runtime::Builder::new_multi_thread()
@@ -40,7 +52,7 @@ pub fn run(
         .build()?;
     let outcome = runtime.block_on(async {
         let mut signals = Signals::listen()?;
-        let daemon = Daemon::start(dir, &options)?;
+        let daemon = Daemon::start(dir, &options, &mut inheritance)?;
         let served = serve(&daemon, options, &mut signals, ready).await;
         // If `serve` failed before it could stop the daemon, the mounts must still go.
         let stopped = daemon.stop().await;

@@ -226,6 +226,10 @@ impl Files {
         Ok(())
     }
 
+    pub(crate) fn owe_sweep(&self) {
+        self.shared.owes_sweep.store(true, Ordering::Relaxed);
+    }
+
     /// Whether a sweep was put off since the last call.
     pub(crate) fn take_owed_sweep(&self) -> bool {
         self.shared.owes_sweep.swap(false, Ordering::Relaxed)
@@ -245,9 +249,7 @@ impl Files {
     fn log_leak(&self, result: Result<()>) {
         match result {
             Ok(()) | Err(Error::Store(ramet_store::Error::Gone)) => {}
-            Err(error) if error.would_wait() => {
-                self.shared.owes_sweep.store(true, Ordering::Relaxed)
-            }
+            Err(error) if error.would_wait() => self.owe_sweep(),
             Err(error) => {
                 tracing::warn!(branch = self.reference().label(), %error, "cannot free unlinked files yet")
             }

@@ -122,19 +122,29 @@ impl Workspaces {
 
     /// The files of a ref.
     pub fn files_of(&self, reference: Ref) -> Files {
-        let mut is_first_use = false;
-        let key = (reference.volume().id(), reference.id());
-        let first_use = || {
-            is_first_use = true;
-            Files::new(reference)
-        };
-        let files = self.files.lock().entry(key).or_insert_with(first_use).clone();
-        if is_first_use || files.take_owed_sweep() {
+        let files = self.files_unswept(reference);
+        if files.take_owed_sweep() {
             // These were held before a crash, or in the branch that this one was forked from.
             // If that takes the bucket, it is left to a later use.
             without_waiting(|| files.sweep_unless_machine());
         }
         files
+    }
+
+    pub(crate) fn files_unswept(&self, reference: Ref) -> Files {
+        let key = (reference.volume().id(), reference.id());
+        let first_use = || {
+            let files = Files::new(reference);
+            files.owe_sweep();
+            files
+        };
+        self.files.lock().entry(key).or_insert_with(first_use).clone()
+    }
+
+    /// The refs that a lease keeps from expiring.
+    pub fn leased(&self) -> Vec<Files> {
+        let used = Vec::from_iter(self.files.lock().values().cloned());
+        used.into_iter().filter(Files::is_leased).collect()
     }
 
     /// A volume's hidden tree, for durable state that must not fork or roll back.

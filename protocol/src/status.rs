@@ -18,6 +18,8 @@ pub struct Status {
     pub pid: u32,
     /// RFC 3339.
     pub started: String,
+    /// Why the binary of the last restart did not take over, if it did not.
+    pub restart_failure: Option<String>,
     #[schema(value_type = String)]
     pub store: PathBuf,
     #[schema(value_type = String)]
@@ -40,6 +42,18 @@ pub struct Status {
     /// The volumes that take no more writes, and why.
     #[serde(default)]
     pub problems: Vec<Error>,
+}
+
+/// A request to have another binary take over.
+#[derive(Deserialize, Serialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct RestartRequest {
+    /// Its absolute path.
+    #[schema(value_type = String)]
+    pub program: PathBuf,
+    /// Cut off the requests that do not end within ten seconds, and do not refuse.
+    #[serde(default)]
+    pub force: bool,
 }
 
 /// The outcome of a request to stop.

@@ -62,7 +62,7 @@ impl Team {
              inside ip link set lo up
              for link in slow:198.51.100 fast:203.0.113; do
                  name=${{link%:*}}
-                 ip link add name $name{number} type veth peer name $name netns {pid}; ip link set $name{number} master $name up
+                 ip link add name ${{name}}{number} type veth peer name $name netns {pid}; ip link set ${{name}}{number} master $name up
                  inside ip address add ${{link#*:}}.{number}/24 dev $name; inside ip link set $name up
              done
              tc qdisc add dev slow{number} {SHAPE}; inside tc qdisc add dev slow {SHAPE}

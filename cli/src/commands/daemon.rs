@@ -1,10 +1,10 @@
-//! `serve`, `status`, `metrics` and `stop`.
+//! `serve`, `status`, `metrics`, `restart` and `stop`.
 
 use std::io;
 
 use clap::Args;
 use ramet_daemon::{Options, process};
-use ramet_protocol::status::{self, Stopped};
+use ramet_protocol::status::{self, RestartRequest, Stopped};
 use ramet_protocol::{Error, Result, units};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{PidfdFlags, pidfd_open};
@@ -30,6 +30,9 @@ pub struct Serve {
 impl Serve {
     pub fn run(self, context: &Context) -> Result<()> {
         let store = context.client.store()?.clone();
+        if self.options.is_successor() {
+            return process::run(store, self.options, |_| Ok(()));
+        }
         if self.report_ready {
             return report_ready(|ready| process::run(store, self.options, |_| ready()));
         }
@@ -88,6 +91,36 @@ impl Metrics {
     pub fn run(self, context: &Context) -> Result<()> {
         let mut page = context.client.without_start().send("GET", "/v1/metrics", b"")?;
         output::to_stdout(|out| io::copy(&mut page, out).map(drop))
+    }
+}
+
+#[derive(Args)]
+pub struct Restart {
+    /// Cut off what does not end within ten seconds, such as an attached `vm exec`
+    #[arg(long)]
+    force: bool,
+}
+
+impl Restart {
+    pub fn run(self, context: &Context) -> Result<()> {
+        let client = context.client.without_start();
+        client.store()?;
+        let request = RestartRequest { program: std::env::current_exe()?, force: self.force };
+        client.post::<()>("/v1/restart", &request).map_err(|error| match &*error.code {
+            "no_route" => {
+                Error::new("unsupported", "the daemon is of a release that cannot hand over")
+                    .hint("run `ramet stop` this once")
+            }
+            _ => error,
+        })?;
+        let status: status::Status = client.get("/v1/status")?;
+        if let Some(why) = &status.restart_failure {
+            return Err(Error::new(
+                "not_restarted",
+                format!("the old daemon goes on serving, since {why}"),
+            ));
+        }
+        context.print(&status, |out| writeln!(out, "restarted as ramet {}", status.version))
     }
 }
 

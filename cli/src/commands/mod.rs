@@ -162,6 +162,8 @@ commands! {
     Status(daemon::Status),
     /// Print the daemon's metrics, for Prometheus
     Metrics(daemon::Metrics),
+    /// Have this binary take over from the running daemon, with its mounts, listeners and machines
+    Restart(daemon::Restart),
     /// Unmount everything and stop the daemon
     Stop(daemon::Stop),
     /// Check that this machine can run Ramet, and say how to mend it

@@ -1,8 +1,5 @@
 //! The API on the store's Unix socket. Whoever can open that is the owner.
 
-use std::fs::{self, Permissions};
-use std::io;
-use std::os::unix::fs::PermissionsExt;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,10 +8,8 @@ use axum::response::Response;
 use http::Request;
 use hyper::body::Incoming;
 use ramet_gateway::door::{Answer, Door};
-use ramet_protocol::store_dir::StoreDir;
 use ramet_protocol::{Doing, Result};
 use ramet_store::descriptor_share;
-use tokio::net::{UnixListener, UnixSocket};
 use tokio::task::JoinHandle;
 
 use super::api::Api;
@@ -40,19 +35,19 @@ impl Answer for Socket {
 
 /// Serves until the daemon has stopped.
 pub fn serve(daemon: &Arc<Daemon>) -> Result<JoinHandle<()>> {
-    let listener =
-        listen(&daemon.dir).doing(format_args!("listen on {}", daemon.dir.socket().display()))?;
+    let listener = daemon
+        .listeners
+        .sockets
+        .listen_in(&daemon.dir)
+        .doing(format_args!("listen on {}", daemon.dir.socket().display()))?;
     let connections = descriptor_share(8, MAX_CONNECTIONS);
-    let door = Door { connections, patience: PATIENCE, half_close: false, tls: None };
+    let door = Door {
+        connections,
+        patience: PATIENCE,
+        half_close: false,
+        tls: None,
+        gate: daemon.listeners.gate.clone(),
+    };
     let socket = Socket { api: Api::new(), owner: Service::for_owner(daemon) };
     Ok(tokio::spawn(door.serve(listener, socket, daemon.stopped.clone().cancelled_owned())))
-}
-
-/// The socket becomes private before it accepts anything.
-fn listen(dir: &StoreDir) -> io::Result<UnixListener> {
-    let _ = fs::remove_file(dir.socket());
-    let socket = UnixSocket::new_stream()?;
-    dir.with_socket(|path| socket.bind(path))?;
-    fs::set_permissions(dir.socket(), Permissions::from_mode(0o600))?;
-    socket.listen(1024)
 }

@@ -272,15 +272,20 @@ impl Service {
         Ok(RolledBack { to: view(done.to), undo: view(done.undo) })
     }
 
-    /// Keeps a ref from expiring while a command runs on the host. The result ends when the daemon has stopped.
+    /// Keeps a ref from expiring while a command runs on the host. The result ends when the daemon has stopped, or is about to restart.
     pub fn lease(&self, at: &RefPath) -> Result<impl Future<Output = ()> + use<>> {
         self.require_owner("run")?;
         let files = self.open(at, (Read, "run"))?;
         self.record_on(&files, "run", "on the host");
         let (lease, stopped) = (files.lease(), self.daemon.stopped.clone());
+        let mut gate = self.daemon.listeners.gate.watch();
         Ok(async move {
-            stopped.cancelled().await;
-            drop(lease);
+            tokio::select! {
+                () = stopped.cancelled() => return,
+                () = async { drop(gate.wait_for(|is_shut| *is_shut).await) } => {}
+            }
+            // Its holder asks for another, and is heard once the gate opens.
+            tokio::spawn(async move { (gate.wait_for(|is_shut| !is_shut).await.is_ok(), lease).0 });
         })
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use ramet_protocol::keys::Right::{Admin, Read};
 use ramet_protocol::machines::HypervisorView;
-use ramet_protocol::status::{Status, Stopped};
+use ramet_protocol::status::{RestartRequest, Status, Stopped};
 use ramet_protocol::{Doing, Error, Result, units};
 use ramet_store::Volume;
 use ramet_store::waiting::without_waiting;
@@ -39,6 +39,7 @@ impl Service {
             version: env!("CARGO_PKG_VERSION").to_owned(),
             pid: std::process::id(),
             started: units::rfc3339(daemon.started),
+            restart_failure: daemon.restart_failure.clone(),
             store: daemon.dir.path().to_owned(),
             socket: daemon.dir.socket(),
             volumes: listed.len() as u64,
@@ -58,6 +59,14 @@ impl Service {
     pub fn metrics(&self) -> Result<String> {
         self.require_unscoped((Read, "metrics"))?;
         metrics::render(&self.daemon)
+    }
+
+    pub async fn restart(self, RestartRequest { program, force }: RestartRequest) -> Result<()> {
+        self.require_owner("restart")?;
+        if !program.is_absolute() {
+            return Err(Error::misuse("`program` must be the absolute path of a ramet binary"));
+        }
+        self.daemon.restart(program, force).await
     }
 
     pub async fn stop(self) -> Result<Stopped> {

@@ -12,15 +12,17 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use ramet_fs::Workspaces;
-use ramet_gateway::door::{Answer, Door, Tls, listen, public_url};
+use ramet_gateway::door::{Answer, Door, Gate, Tls, public_url};
 use ramet_gateway::s3::{Config, Keyring, Server};
 use ramet_protocol::status::ListenerView;
 use ramet_protocol::{Doing, Error, Result};
 use ramet_store::descriptor_share;
 use tokio_util::sync::CancellationToken;
 
+use super::inheritance::Inheritance;
 use super::peers::Peers;
 use super::settings::{Settings, SettingsFile};
+use super::sockets::Sockets;
 
 const S3_PORT: u16 = 7263;
 const API_PORT: u16 = 7264;
@@ -133,6 +135,8 @@ pub struct Listeners {
     pub metrics_url: OnceLock<String>,
     s3_server: Mutex<Option<Server>>,
     stopping: CancellationToken,
+    pub gate: Arc<Gate>,
+    pub sockets: Sockets,
 }
 
 impl Listeners {
@@ -140,6 +144,7 @@ impl Listeners {
         workspaces: &Arc<Workspaces>,
         settings: &Arc<SettingsFile>,
         peers: &Arc<Peers>,
+        left: &mut Inheritance,
     ) -> Self {
         let (s3, api, metrics_url, s3_server, stopping) = Default::default();
         Self {
@@ -151,6 +156,8 @@ impl Listeners {
             metrics_url,
             s3_server,
             stopping,
+            gate: Arc::default(),
+            sockets: Sockets::new(left),
         }
     }
 
@@ -211,10 +218,12 @@ impl Listeners {
 
     fn start_s3(&self, saved: &mut Settings, keyring: Arc<dyn Keyring>) -> Result<ListenerView> {
         let tls = certificate(saved)?;
-        let (listener, view) = saved.s3.port.open("S3", "--s3", S3_PORT, tls.is_some())?;
+        let (listener, view) =
+            saved.s3.port.open(&self.sockets, "S3", "--s3", S3_PORT, tls.is_some())?;
         let config = Config {
             tls: tls.map(|tls| tls.acceptor()),
             domain: saved.s3.domain.clone(),
+            gate: self.gate.clone(),
             ..Config::default()
         };
         *self.s3_server.lock() =
@@ -239,7 +248,7 @@ impl Listeners {
             .hint("give --tls-cert and --tls-key; or --no-tls, on a network that you trust"));
         }
         let (listener, view) =
-            saved.api.port.open("the API", "--listen", API_PORT, tls.is_some())?;
+            saved.api.port.open(&self.sockets, "the API", "--listen", API_PORT, tls.is_some())?;
         if let Some(url) = &saved.api.advertised {
             let url = public_url(listener.local_addr()?, tls.is_some(), Some(url))?;
             if url.starts_with("https:") != tls.is_some() {
@@ -256,7 +265,13 @@ impl Listeners {
         let names = ["localhost".to_owned(), own].into_iter().chain(public).collect();
         let (connections, acceptor) =
             (descriptor_share(16, MAX_API_CONNECTIONS), tls.as_ref().map(|tls| tls.acceptor()));
-        let door = Door { connections, patience: PATIENCE, half_close: false, tls: acceptor };
+        let door = Door {
+            connections,
+            patience: PATIENCE,
+            half_close: false,
+            tls: acceptor,
+            gate: self.gate.clone(),
+        };
         tokio::spawn(door.serve(
             listener,
             api(Site { names, tls }),
@@ -270,10 +285,16 @@ impl Listeners {
         address: &mut SocketAddr,
         scrapers: impl Answer,
     ) -> Result<ListenerView> {
-        let bound = listen(*address).doing(format_args!("serve metrics on {address}"));
+        let bound = self.sockets.listen(*address).doing(format_args!("serve metrics on {address}"));
         let listener = bound.map_err(|error| error.hint("choose a free port"))?;
         *address = listener.local_addr()?;
-        let door = Door { connections: 16, patience: PATIENCE, half_close: false, tls: None };
+        let door = Door {
+            connections: 16,
+            patience: PATIENCE,
+            half_close: false,
+            tls: None,
+            gate: self.gate.clone(),
+        };
         tokio::spawn(door.serve(listener, scrapers, self.stopping.clone().cancelled_owned()));
         let _ = self.metrics_url.set(format!("http://{address}/metrics"));
         Ok(ListenerView::default())
@@ -289,6 +310,7 @@ impl Listeners {
     }
 
     pub async fn stop(&self) {
+        self.sockets.bequeath();
         self.stopping.cancel();
         let server = self.s3_server.lock().take();
         if let Some(server) = server {
@@ -301,6 +323,7 @@ impl super::settings::Port {
     /// Listens where it did last time, if the user has chosen no port and that one is free.
     fn open(
         &mut self,
+        sockets: &Sockets,
         name: &str,
         flag: &str,
         usual: u16,
@@ -312,11 +335,12 @@ impl super::settings::Port {
             .or(self.address.is_none().then_some(usual))
             .filter(|_| asked.port() == 0);
         let kept = preferred.and_then(|port| {
-            listen((asked.ip(), port).into())
+            sockets
+                .listen((asked.ip(), port).into())
                 .inspect_err(|_| tracing::warn!("port {port} is taken: {name} moves to a free one"))
                 .ok()
         });
-        let listener = kept.map_or_else(|| listen(asked), Ok).map_err(|error| {
+        let listener = kept.map_or_else(|| sockets.listen(asked), Ok).map_err(|error| {
             Error::new("cannot_listen", format!("cannot listen on {asked}: {error}"))
                 .hint(format!("choose another address with `ramet serve {flag} ADDR`"))
         })?;
@@ -341,7 +365,7 @@ fn is_exposed(address: SocketAddr, has_tls: bool) -> bool {
     !has_tls && !address.ip().to_canonical().is_loopback()
 }
 
-fn certificate(saved: &Settings) -> Result<Option<ramet_gateway::door::Certificate>> {
+pub(super) fn certificate(saved: &Settings) -> Result<Option<ramet_gateway::door::Certificate>> {
     Ok(saved
         .s3
         .tls

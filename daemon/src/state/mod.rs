@@ -8,6 +8,7 @@ pub mod audit;
 mod editing;
 mod egress;
 pub mod grant;
+pub mod inheritance;
 pub mod keys;
 pub mod listeners;
 pub mod metrics;
@@ -18,15 +19,19 @@ pub mod peers;
 pub mod port_links;
 mod records;
 pub mod remote;
+pub mod restart;
 pub mod sandboxes;
 pub mod settings;
+mod sockets;
 pub mod streams;
 mod upstream;
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::thread::{self, JoinHandle};
 use std::time::SystemTime;
 
+use parking_lot::Mutex;
 use ramet_egress::Egress;
 use ramet_fs::Workspaces;
 use ramet_protocol::store_dir::StoreDir;
@@ -37,6 +42,7 @@ use tokio_util::sync::CancellationToken;
 
 use self::audit::Audit;
 use self::editing::Editing;
+use self::inheritance::Inheritance;
 use self::keys::Keys;
 use self::listeners::Listeners;
 use self::mounts::Mounts;
@@ -45,6 +51,7 @@ use self::passes::Passes;
 use self::peers::Peers;
 use self::port_links::PortLinks;
 use self::remote::Publisher;
+use self::restart::Succession;
 use self::sandboxes::Sandboxes;
 use self::settings::SettingsFile;
 use crate::cloud;
@@ -72,6 +79,15 @@ pub struct Options {
     /// Connect guests directly again
     #[arg(long, conflicts_with = "use_proxy")]
     no_use_proxy: bool,
+    #[arg(long, hide = true, value_parser = Succession::parse)]
+    pub(crate) succession: Option<Succession>,
+}
+
+impl Options {
+    /// Whether this process goes on from a daemon that has restarted.
+    pub fn is_successor(&self) -> bool {
+        self.succession.is_some()
+    }
 }
 
 /// What all operations share.
@@ -92,7 +108,11 @@ pub struct Daemon {
     pub machines: Arc<Machines>,
     pub peers: Arc<Peers>,
     publisher: Publisher,
+    /// Resumes the machines that ran before a restart.
+    waking: Mutex<Option<JoinHandle<()>>>,
     pub started: SystemTime,
+    /// Why this binary serves on, and not the one that was to take over.
+    pub restart_failure: Option<String>,
     /// Cancelled once `stop` has done its work.
     pub stopped: CancellationToken,
     outcome: OnceCell<Result<Vec<String>>>,
@@ -100,7 +120,7 @@ pub struct Daemon {
 
 impl Daemon {
     /// Opens the store, and brings back what its settings name.
-    pub fn start(dir: StoreDir, options: &Options) -> Result<Arc<Self>> {
+    pub fn start(dir: StoreDir, options: &Options, left: &mut Inheritance) -> Result<Arc<Self>> {
         dir.create()?;
         let workspaces = Workspaces::open_dir(dir.path())?;
         let settings = Arc::new(SettingsFile::load(dir.settings())?);
@@ -109,8 +129,19 @@ impl Daemon {
                 options.guest_memory.or(saved.guest_memory_bytes).filter(|bytes| *bytes > 0);
             saved.use_proxy = options.use_proxy || (saved.use_proxy && !options.no_use_proxy);
         })?;
+        remote::reconnect(&workspaces, &settings)?;
+        let held = left.mounts.drain(..).map(|mount| mount.hold(&workspaces));
+        let inherited = held
+            .filter_map(|held| held.inspect_err(|error| tracing::error!("{error}")).ok())
+            .collect();
+        // The end of a lease leaves its holder time to come back.
+        left.leased
+            .iter()
+            .filter_map(|ids| ids.find(&workspaces))
+            .for_each(|files| drop(files.lease()));
+        left.failure.iter().for_each(|why| tracing::error!("the restart has failed: {why}"));
         let egress = egress::open(&dir, &workspaces, settings.get().use_proxy)?;
-        let publisher = Publisher::start(&workspaces, &settings)?;
+        let publisher = Publisher::start(&workspaces)?;
         upstream::restore(&workspaces, &settings);
         let keys = Keys::open(dir.path())?;
         let nbd = Nbd::start(&dir, &workspaces, &settings, options.nbd.as_deref())?;
@@ -123,14 +154,20 @@ impl Daemon {
             settings.get().guest_memory_bytes,
         )?;
         let mounts = Mounts::new(&dir, &workspaces, &settings)?;
-        mounts.restore(options.mount.as_deref(), options.no_mount)?;
+        mounts.restore(options.mount.as_deref(), options.no_mount, inherited)?;
+        let (own, ran) = (
+            machines.clone(),
+            Vec::from_iter(left.machines.iter().filter_map(|ids| ids.find(&workspaces))),
+        );
+        let waking = Mutex::new(Some(thread::Builder::new().spawn(move || own.wake(&ran))?));
         Ok(Arc::new(Self {
+            waking,
             port_links: PortLinks::open(dir.path())?,
             sandboxes: Sandboxes::open(dir.path()),
             passes: Passes::open(dir.path())?,
             editing: Editing::default(),
             audit: Audit::new(dir.path()),
-            listeners: Listeners::new(&workspaces, &settings, &peers),
+            listeners: Listeners::new(&workspaces, &settings, &peers, left),
             peers,
             dir,
             workspaces,
@@ -142,9 +179,23 @@ impl Daemon {
             machines,
             publisher,
             started: SystemTime::now(),
+            restart_failure: left.failure.take(),
             stopped: CancellationToken::new(),
             outcome: OnceCell::new(),
         }))
+    }
+
+    /// Reads all that [`Self::start`] would, and changes nothing that a mount shows.
+    pub fn try_out(dir: &StoreDir, left: Inheritance) -> Result<()> {
+        let workspaces = Workspaces::new(ramet_store::Store::open_dir(dir.path())?);
+        let settings = SettingsFile::load(dir.settings())?;
+        remote::reconnect(&workspaces, &settings)?;
+        left.mounts.into_iter().try_for_each(|mount| mount.hold(&workspaces).map(drop))?;
+        egress::open(dir, &workspaces, settings.get().use_proxy)?;
+        listeners::certificate(&settings.get())?;
+        Keys::open(dir.path())?;
+        PortLinks::open(dir.path())?;
+        Passes::open(dir.path()).map(drop)
     }
 
     /// Runs `work`, which may wait for the disk, off the threads that serve the network.

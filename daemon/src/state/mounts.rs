@@ -9,6 +9,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
+use std::time::Instant;
 
 use parking_lot::Mutex;
 use ramet_fs::{Files, Workspaces, fuse};
@@ -73,7 +74,12 @@ impl Mounts {
     }
 
     /// Brings back the saved mounts. The whole store goes to `chosen` if that is given, and nowhere if `none` is set.
-    pub fn restore(&self, chosen: Option<&Path>, none: bool) -> Result<()> {
+    pub fn restore(
+        &self,
+        chosen: Option<&Path>,
+        none: bool,
+        mut inherited: BTreeMap<PathBuf, fuse::Inherited>,
+    ) -> Result<()> {
         let mut entries = self.entries.lock();
         let whole_store =
             |path| SavedMount { path, ids: None, read_only: false, shared: false, private: false };
@@ -84,6 +90,7 @@ impl Mounts {
             if (replaced && saved.ids.is_none())
                 || self.files(&saved).is_err_and(|error| is_gone(&error))
             {
+                inherited.remove(&saved.path).into_iter().for_each(fuse::Inherited::abandon);
                 // A daemon that was killed may have left it behind.
                 let _ = fuse::clear_dead(&saved.path);
                 continue;
@@ -92,17 +99,21 @@ impl Mounts {
             let private =
                 saved.private || (saved.ids.is_none() && self.is_default(&entries, &path));
             let saved = SavedMount { path, private, ..saved };
-            let mount = self.attach(&entries, &saved);
+            let mount = self.attach(&entries, &saved, inherited.remove(&saved.path));
             if let Err(error) = &mount {
                 tracing::warn!(hint = error.hint, "{error}");
             }
             entries.insert(saved.path.clone(), Entry { saved, mount });
         }
+        for (path, unwanted) in inherited {
+            unwanted.abandon();
+            let _ = fuse::clear_dead(&path);
+        }
         if let Some(path) = chosen {
             let path = resolve(&entries, &std::path::absolute(path)?)?;
             let saved =
                 SavedMount { private: self.is_default(&entries, &path), ..whole_store(path) };
-            let mount = Ok(self.attach(&entries, &saved)?);
+            let mount = Ok(self.attach(&entries, &saved, None)?);
             entries.insert(saved.path.clone(), Entry { saved, mount });
         }
         if replaced { self.save(entries.values()) } else { Ok(()) }
@@ -131,7 +142,7 @@ impl Mounts {
         if let Some(entry) = entries.get_mut(&saved.path).filter(|entry| !entry.is_alive()) {
             entry.mount = Err(unmounted());
         }
-        let entry = Entry { mount: Ok(self.attach(&entries, &saved)?), saved };
+        let entry = Entry { mount: Ok(self.attach(&entries, &saved, None)?), saved };
         self.save(
             entries.values().filter(|other| other.saved.path != entry.saved.path).chain([&entry]),
         )?;
@@ -201,6 +212,14 @@ impl Mounts {
         Err(Error::new("refused", why).hint("choose a directory on another disk"))
     }
 
+    pub fn pause(&self, deadline: Instant, interrupts: bool) -> ramet_fs::Result<fuse::Paused> {
+        fuse::Paused::new(
+            self.entries.lock().values().flat_map(|entry| &entry.mount),
+            deadline,
+            interrupts,
+        )
+    }
+
     /// Unmounts everything, and forgets nothing.
     pub fn close(&self) {
         for entry in self.entries.lock().values_mut() {
@@ -219,15 +238,23 @@ impl Mounts {
             .transpose()?)
     }
 
-    fn attach(&self, entries: &Entries, saved: &SavedMount) -> Result<fuse::Mount> {
+    fn attach(
+        &self,
+        entries: &Entries,
+        saved: &SavedMount,
+        inherited: Option<fuse::Inherited>,
+    ) -> Result<fuse::Mount> {
         let attach = || -> Result<_> {
             let whole_store = fuse::Scope::Store { is_private: saved.private };
             let scope = self.files(saved)?.map_or(whole_store, fuse::Scope::Ref);
-            fuse::check()?;
-            self.prepare(entries, &saved.path)?;
             let locking = if saved.shared { fuse::Locking::Shared } else { fuse::Locking::Local };
             let options =
                 fuse::Options { read_only: saved.read_only, locking, ..Default::default() };
+            if let Some(inherited) = inherited {
+                return Ok(inherited.serve(&self.workspaces, &scope, &saved.path, &options)?);
+            }
+            fuse::check()?;
+            self.prepare(entries, &saved.path)?;
             Ok(fuse::Mount::new(&self.workspaces, scope, &saved.path, &options)?)
         };
         attach().doing(format_args!("mount {}", saved.path.display()))

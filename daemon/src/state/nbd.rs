@@ -50,6 +50,10 @@ impl Nbd {
         &self.socket
     }
 
+    pub fn clients(&self) -> usize {
+        self.server.clients()
+    }
+
     pub fn close(&self) {
         self.server.close();
         let _ = fs::remove_file(&self.socket);

@@ -50,12 +50,15 @@ fn connect(workspaces: &Arc<Workspaces>, saved: &Remote) -> Result<()> {
     )?)
 }
 
+/// Comes before all that opens a volume, since recovery may read from the bucket. It makes no request itself.
+pub(super) fn reconnect(workspaces: &Arc<Workspaces>, settings: &SettingsFile) -> Result<()> {
+    settings.get().remote.map_or(Ok(()), |saved| connect(workspaces, &saved))
+}
+
 impl Publisher {
-    /// Comes before all that opens a volume, since recovery may read from the bucket. It makes no request itself.
-    pub fn start(workspaces: &Arc<Workspaces>, settings: &SettingsFile) -> Result<Self> {
-        let Some(saved) = settings.get().remote else { return Ok(Self::default()) };
-        connect(workspaces, &saved)?;
-        Ok(Self { worker: Mutex::new(Some(workspaces.store().start_remote()?)) })
+    pub fn start(workspaces: &Workspaces) -> Result<Self> {
+        let store = workspaces.store();
+        Ok(Self { worker: Mutex::new(store.remote().map(|_| store.start_remote()).transpose()?) })
     }
 
     /// Publishes what is left, if that is quick. The next start does the rest.

@@ -205,12 +205,27 @@ impl Edit<'_> {
             None => {}
         }
         self.detach(from, self.tree().inode(from)?, &source)?;
-        self.reattach(&source, to, new_name)?;
-        swapped.map_or(Ok(()), |other| self.reattach(other, from, name))
+        // The name takes a place that has just become free, or a listing that renames as it goes would never end.
+        let place = target.as_ref().or((from == to).then_some(&source)).map(|entry| entry.cookie);
+        self.reattach(&source, to, new_name, place)?;
+        swapped.map_or(Ok(()), |other| self.reattach(other, from, name, Some(source.cookie)))
     }
 
-    fn reattach(&mut self, moved: &Entry, directory: Ino, name: &[u8]) -> Result<()> {
-        self.attach(directory, self.tree().inode(directory)?, name, moved.ino, moved.kind)?;
+    fn reattach(
+        &mut self,
+        moved: &Entry,
+        directory: Ino,
+        name: &[u8],
+        cookie: Option<u64>,
+    ) -> Result<()> {
+        self.attach_at(
+            cookie,
+            directory,
+            self.tree().inode(directory)?,
+            name,
+            moved.ino,
+            moved.kind,
+        )?;
         if moved.kind == Kind::Directory {
             // A cached listing holds the old `..`.
             self.changes.push(Change::Data(moved.ino, 0..u64::MAX));
@@ -256,17 +271,30 @@ impl Edit<'_> {
         }
     }
 
-    /// Adds an entry: its three keys, and the change to its directory.
+    /// Adds an entry at the end of a directory's listing.
     pub(super) fn attach(
         &mut self,
+        directory: Ino,
+        parent: Inode,
+        name: &[u8],
+        ino: Ino,
+        kind: Kind,
+    ) -> Result<()> {
+        self.attach_at(None, directory, parent, name, ino, kind)
+    }
+
+    /// Writes an entry's three keys, and the change to its directory.
+    fn attach_at(
+        &mut self,
+        cookie: Option<u64>,
         directory: Ino,
         mut parent: Inode,
         name: &[u8],
         ino: Ino,
         kind: Kind,
     ) -> Result<()> {
-        let cookie = parent.next_cookie;
-        parent.next_cookie = cookie.saturating_add(1);
+        let cookie = cookie.unwrap_or(parent.next_cookie);
+        parent.next_cookie = parent.next_cookie.saturating_add(1);
         parent.links = parent.links.saturating_add(u32::from(kind == Kind::Directory));
         let mut value = Vec::with_capacity(16 + name.len());
         let shared = value.varint(ino.0).u8(kind as u8).len();

@@ -14,14 +14,13 @@ use std::time::SystemTime;
 
 use fuser::{
     BsdFileFlags, CopyFileRangeFlags, Errno, FileAttr, FileHandle, Filesystem, FopenFlags, Forget,
-    Generation, INodeNo, InitFlags, KernelConfig, LockOwner, OpenFlags, Owner, RenameFlags,
-    ReplyAttr, ReplyCreate, ReplyData, ReplyDirectoryPlus, ReplyEmpty, ReplyEntry, ReplyLock,
-    ReplyLseek, ReplyOpen, ReplyStatfs, ReplyWrite, ReplyXattr, Request, RequestId, TimeOrNow,
-    WriteFlags,
+    INodeNo, InitFlags, KernelConfig, LockOwner, OpenFlags, Owner, RenameFlags, ReplyAttr,
+    ReplyCreate, ReplyData, ReplyDirectoryPlus, ReplyEmpty, ReplyEntry, ReplyLock, ReplyLseek,
+    ReplyOpen, ReplyStatfs, ReplyWrite, ReplyXattr, Request, RequestId, TimeOrNow, WriteFlags,
 };
 use ramet_store::{Intent, MAX_EXTENT_BYTES, Space, metrics, timer};
 
-use super::attributes::{Identity, permissions};
+use super::attributes::{Generations, Identity, permissions};
 use super::call::Call;
 use super::locking::{Locking, new_handle, wanted};
 use super::parked::Parked;
@@ -30,7 +29,7 @@ use super::turns::{QUICK_BYTES, Turns};
 use crate::view::{Lock, Mode, Node, NodeId, View};
 use crate::{Edit, Error, Ino, MAX_NAME_BYTES, Result, SetInode, Tree, Workspaces};
 
-const BLOCK_BYTES: u32 = 4096;
+pub(super) const BLOCK_BYTES: u32 = 4096;
 /// There is no table of inodes to fill; this is about what the keys of a file take.
 const BYTES_PER_INODE: u64 = 256;
 
@@ -67,8 +66,9 @@ pub(super) struct Adapter {
     pub view: Arc<View>,
     pub turns: Arc<Turns>,
     pub parked: Arc<Parked>,
-    /// How many reads ahead the kernel may have under way.
-    pub max_background: u16,
+    /// Any other is not trusted to name a file that it has not looked up.
+    pub is_own_kernel: bool,
+    pub generations: Generations,
     pub identity: Identity,
     /// Checked here too, since a guest's mount options are the guest's own affair.
     pub read_only: bool,
@@ -106,15 +106,15 @@ impl Adapter {
         let how = if is_direct { FopenFlags::FOPEN_DIRECT_IO } else { FopenFlags::empty() }
             | FopenFlags::FOPEN_KEEP_CACHE;
         let handle = if self.locking == Locking::Local { FileHandle(0) } else { new_handle() };
-        let Lifetimes { names, attributes } = self.lifetimes;
+        let (Lifetimes { names, attributes }, generations) = (self.lifetimes, self.generations);
         move |reply, made| {
-            answer!(reply, made, file => reply.created_with_ttls(&attributes, &names, &file, Generation(0), handle, how));
+            answer!(reply, made, file => reply.created_with_ttls(&attributes, &names, &file, generations.of(file.ino), handle, how));
         }
     }
 
     fn entry(&self) -> impl FnOnce(ReplyEntry, Result<FileAttr>) + use<> {
-        let Lifetimes { names, attributes } = self.lifetimes;
-        move |reply, found| answer!(reply, found, file => reply.entry_with_ttls(&attributes, &names, &file, Generation(0)))
+        let (Lifetimes { names, attributes }, generations) = (self.lifetimes, self.generations);
+        move |reply, found| answer!(reply, found, file => reply.entry_with_ttls(&attributes, &names, &file, generations.of(file.ino)))
     }
 
     fn described(&self) -> impl FnOnce(ReplyAttr, Result<FileAttr>) + use<> {
@@ -186,7 +186,7 @@ fn sized(room: u32) -> impl FnOnce(ReplyXattr, Result<Vec<u8>>) {
 impl Filesystem for Adapter {
     fn init(&mut self, _: &Request, config: &mut KernelConfig) -> io::Result<()> {
         let max_write = u32::try_from(MAX_EXTENT_BYTES).unwrap_or(u32::MAX);
-        self.terms.get_or_init(|| agree(config, self.locking, max_write, self.max_background));
+        self.terms.get_or_init(|| agree(config, self.locking, max_write, self.is_own_kernel));
         self.can_write_directly =
             config.capabilities().contains(InitFlags::FUSE_DIRECT_IO_ALLOW_MMAP);
         Ok(())
@@ -429,13 +429,15 @@ impl Filesystem for Adapter {
         to: INodeNo,
         new_name: &OsStr,
         flags: RenameFlags,
-        _: Option<Owner>,
+        whiteout: Option<Owner>,
         reply: ReplyEmpty,
     ) {
         begin!(self, request, to, "rename").serve(
             reply,
             [name.as_bytes(), new_name.as_bytes()],
-            move |this, [name, new_name]| this.move_name(id(from), name, id(to), new_name, flags),
+            move |this, [name, new_name]| {
+                this.move_name(id(from), name, id(to), new_name, flags, whiteout)
+            },
             done,
         );
     }
@@ -658,7 +660,7 @@ impl Filesystem for Adapter {
                         lifetime,
                         names,
                         attributes,
-                        Generation(0),
+                        this.generations.of(INodeNo(node.0)),
                     )
                 })
             },

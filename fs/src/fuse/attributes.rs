@@ -2,9 +2,10 @@
 
 use std::time::SystemTime;
 
-use fuser::{FileAttr, FileType, INodeNo, Owner};
+use fuser::{FileAttr, FileType, Generation, INodeNo, Owner};
 
-use crate::view::NodeId;
+use super::adapter::BLOCK_BYTES;
+use crate::view::{NodeId, halves};
 use crate::{Error, Inode, Kind, NewInode, Result, VIEWER};
 
 /// Programs size their buffers by this, and each write that they save is a round trip saved.
@@ -18,6 +19,16 @@ pub(super) struct Identity {
     pub gid: u32,
     /// Whether what root makes is the viewer's too, as in a guest.
     pub with_root: bool,
+}
+
+/// Keeps a file handle of an earlier mount from opening another file. Only the ids of space 0 mean the same in each.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Generations(pub u32);
+
+impl Generations {
+    pub fn of(self, node: INodeNo) -> Generation {
+        Generation(if halves(node.0).0 == 0 { 0 } else { self.0.into() })
+    }
 }
 
 fn swap(id: u32, from: u32, to: u32) -> u32 {
@@ -43,7 +54,7 @@ impl Identity {
     pub fn attributes(self, id: NodeId, inode: &Inode) -> FileAttr {
         FileAttr {
             size: if inode.is_directory() { DIRECTORY_BYTES } else { inode.size },
-            blocks: inode.allocated.div_ceil(512),
+            blocks: inode.allocated.div_ceil(BLOCK_BYTES.into()) * u64::from(BLOCK_BYTES / 512),
             atime: inode.atime.into(),
             mtime: inode.mtime.into(),
             ctime: inode.ctime.into(),

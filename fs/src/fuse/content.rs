@@ -3,10 +3,13 @@
 use fuser::{FileAttr, WriteFlags};
 use ramet_store::{Error as StoreError, Intent, Space};
 
-use super::adapter::Adapter;
+use super::adapter::{Adapter, BLOCK_BYTES};
 use crate::edit::Piece;
+use crate::tree::distance;
 use crate::view::{NodeId, Notice};
 use crate::{Error, Result, SetInode};
+
+const BLOCK: u64 = BLOCK_BYTES as u64;
 
 /// The most that one request copies, so that its answer fits 32 bits.
 const MAX_COPY_BYTES: u64 = 1 << 30;
@@ -85,7 +88,7 @@ impl Adapter {
         })
     }
 
-    /// Space cannot be reserved in a log, so allocating only lengthens the file.
+    /// Space cannot be reserved in a log, so allocating only lengthens the file, as a write of zeros would.
     pub fn allocate(&self, id: NodeId, offset: u64, len: u64, mode: i32) -> Result<()> {
         let clears = match mode & !libc::FALLOC_FL_KEEP_SIZE {
             0 => false,
@@ -94,14 +97,20 @@ impl Adapter {
         };
         self.edit(id, if clears { Intent::Free } else { Intent::Grow }, |edit, node| {
             let end = offset.saturating_add(len);
-            if mode & libc::FALLOC_FL_KEEP_SIZE == 0 && end > edit.tree().inode(node.ino)?.size {
+            let size = edit.tree().inode(node.ino)?.size;
+            if mode & libc::FALLOC_FL_KEEP_SIZE == 0 && end > size {
                 edit.truncate(node.ino, end)?;
+                let start = offset.max(size);
+                let first = start..end.min(start.next_multiple_of(BLOCK));
+                for part in [first.end.max(end / BLOCK * BLOCK)..end, first] {
+                    edit.write(node.ino, part.start, &vec![0; distance(part.start, part.end)])?;
+                }
             }
             if clears { edit.punch(node.ino, offset, len) } else { Ok(()) }
         })
     }
 
-    /// The next data or hole; none at or past the end of the file.
+    /// The next data or hole, by whole blocks; none at or past the end of the file.
     pub fn seek(&self, id: NodeId, offset: i64, whence: i32) -> Result<Option<u64>> {
         self.inspect(id, |tree, ino| {
             let size = tree.inode(ino)?.size;
@@ -109,16 +118,20 @@ impl Adapter {
             else {
                 return Ok(None);
             };
-            let mut ranges = tree.data_ranges(ino, offset);
+            let mut ranges = tree.data_ranges(ino, offset / BLOCK * BLOCK).map(|range| {
+                range.map(|range| range.start / BLOCK * BLOCK..range.end.next_multiple_of(BLOCK))
+            });
             match whence {
-                libc::SEEK_DATA => Ok(ranges.next().transpose()?.map(|range| range.start)),
+                libc::SEEK_DATA => {
+                    Ok(ranges.next().transpose()?.map(|range| range.start.max(offset)))
+                }
                 libc::SEEK_HOLE => {
                     while let Some(range) =
-                        ranges.next().transpose()?.filter(|range| range.start == offset)
+                        ranges.next().transpose()?.filter(|range| range.start <= offset)
                     {
                         offset = range.end;
                     }
-                    Ok(Some(offset))
+                    Ok(Some(offset.min(size)))
                 }
                 _ => Err(Error::Invalid("an unknown way to seek")),
             }

@@ -4,6 +4,7 @@ mod adapter;
 mod attributes;
 mod call;
 mod content;
+mod handover;
 mod locking;
 mod mount_point;
 mod names;
@@ -22,24 +23,21 @@ use fuser::{BackgroundSession, Config, MountOption, Session, SessionACL};
 use rustix::process::{getegid, geteuid};
 
 use self::adapter::Adapter;
-use self::attributes::Identity;
+use self::attributes::{Generations, Identity};
+pub use self::handover::{Bequest, Inherited, Paused};
 pub use self::locking::Locking;
 use self::mount_point::refusal;
 pub use self::mount_point::{check, clear_dead, detach};
 use self::parked::Parked;
-use self::terms::Lifetimes;
+use self::terms::{Lifetimes, max_background};
 use self::turns::Turns;
 pub use self::unserved::{Unserved, is_unserved};
-use crate::view::View;
+use crate::view::{View, random};
 use crate::{Files, Ino, Result, Workspaces};
 
 /// Enough that a few requests which wait for the disk hold up no others.
 const MIN_WORKERS: usize = 4;
 const MAX_WORKERS: usize = 16;
-/// Reads ahead that wait for a bucket count against the kernel's bound for the whole mount.
-const HOST_BACKGROUND: u16 = 2048;
-/// A guest's mount shows one ref, and its requests must take little memory.
-const GUEST_BACKGROUND: u16 = 64;
 
 /// What a mount shows.
 #[derive(Clone)]
@@ -72,9 +70,11 @@ pub struct Options {
 
 /// A running mount. Dropping it unmounts; files that are open stay usable until they are closed.
 pub struct Mount {
-    view: Arc<View>,
+    adapter: Adapter,
     session: Option<BackgroundSession>,
     place: Option<Place>,
+    /// Its session did not mount it, and so does not unmount it.
+    is_inherited: bool,
 }
 
 impl Drop for Mount {
@@ -82,6 +82,9 @@ impl Drop for Mount {
     /// such as a shell that is still inside, so that happens on a thread of its own.
     fn drop(&mut self) {
         let Some(Place(_, path)) = &self.place else { return };
+        if self.is_inherited && self.is_alive() && mount_point::has_mount(path) {
+            return detach(path).unwrap_or_else(|error| tracing::warn!("{error}"));
+        }
         let session = self.session.take();
         let Ok(ending) = std::thread::Builder::new().spawn(move || drop(session)) else { return };
         while !ending.is_finished() && mount_point::has_mount(path) {
@@ -122,20 +125,28 @@ impl Mount {
         };
         let is_private = matches!(scope, Scope::Store { is_private: true });
         let config = mounting(source, is_writable && !options.read_only, is_private);
-        let mut mount = Self::serve(workspaces, scope, options, HOST_BACKGROUND, |adapter| {
+        let connect = |adapter: Adapter| {
             let turns = adapter.turns.clone();
             let session = Session::new(adapter, path, &config)?;
             let _ = turns.device.set(session.as_fd().try_clone_to_owned()?);
             Ok(session)
-        })
-        .map_err(|error| {
-            let hint = "give a directory that exists and is yours; `ramet doctor` checks the rest";
-            refusal(format!("cannot mount on {}: {error}", path.display()), hint)
-        })?;
+        };
+        let view = view_of(workspaces, &scope, options)?;
+        let mount =
+            Self::serve(workspaces, view, &scope, options, Some(Generations(random())), connect)
+                .map_err(|error| {
+                    let hint =
+                        "give a directory that exists and is yours; `ramet doctor` checks the rest";
+                    refusal(format!("cannot mount on {}: {error}", path.display()), hint)
+                })?;
         mount_point::widen_readahead(path);
-        workspaces.mount_points.lock().push(path.into());
-        mount.place = Some(Place(workspaces.clone(), path.into()));
-        Ok(mount)
+        Ok(mount.at(path))
+    }
+
+    fn at(mut self, path: &Path) -> Self {
+        self.adapter.workspaces.mount_points.lock().push(path.into());
+        self.place = Some(Place(self.adapter.workspaces.clone(), path.into()));
+        self
     }
 
     /// Serves a descriptor that carries one FUSE message in each read, beginning with an INIT.
@@ -145,45 +156,34 @@ impl Mount {
         fd: OwnedFd,
         options: &Options,
     ) -> Result<Self> {
-        Self::serve(workspaces, scope, options, GUEST_BACKGROUND, |adapter| {
-            Session::from_fd(adapter, fd, SessionACL::All, config())
-        })
-        .map_err(|error| {
-            refusal(format!("cannot serve a guest's files: {error}"), "start the machine again")
-        })
+        let connect = |adapter| Session::from_fd(adapter, fd, SessionACL::All, config());
+        let view = view_of(workspaces, &scope, options).map_err(io::Error::other);
+        view.and_then(|view| Self::serve(workspaces, view, &scope, options, None, connect)).map_err(
+            |error| {
+                refusal(format!("cannot serve a guest's files: {error}"), "start the machine again")
+            },
+        )
     }
 
+    /// Only this machine's own kernel has `generations`.
     fn serve(
         workspaces: &Arc<Workspaces>,
-        scope: Scope,
+        view: Arc<View>,
+        scope: &Scope,
         options: &Options,
-        max_background: u16,
+        generations: Option<Generations>,
         connect: impl FnOnce(Adapter) -> io::Result<Session<Adapter>>,
     ) -> io::Result<Self> {
-        let root = options.root.unwrap_or(Ino::ROOT);
-        let is_frozen = matches!(&scope, Scope::Ref(files) if files.reference().kind() == ramet_store::RefKind::Checkpoint);
-        let view = match scope {
-            Scope::Ref(files) => View::of_ref(
-                &files,
-                root,
-                options.resume.as_deref(),
-                options.locking == Locking::Relayed,
-            )
-            .map_err(io::Error::other)?,
-            Scope::Store { .. } => {
-                let view = View::of_store(root);
-                workspaces.store_views.lock().push(Arc::downgrade(&view));
-                view
-            }
-        };
+        let is_frozen = matches!(scope, Scope::Ref(files) if files.reference().kind() == ramet_store::RefKind::Checkpoint);
         let (uid, gid) = options.owner.unwrap_or_else(|| (geteuid().as_raw(), getegid().as_raw()));
-        let parked = Parked::new(2 * usize::from(max_background));
+        let parked = Parked::new(2 * usize::from(max_background(generations.is_some())));
         let adapter = Adapter {
             workspaces: workspaces.clone(),
             view: view.clone(),
             turns: Arc::new(Turns::new(worker_count())),
             parked: parked.clone(),
-            max_background,
+            is_own_kernel: generations.is_some(),
+            generations: generations.unwrap_or_default(),
             identity: Identity { uid, gid, with_root: options.owner.is_some() },
             read_only: options.read_only,
             locking: options.locking,
@@ -195,13 +195,14 @@ impl Mount {
             terms: Arc::default(),
             can_write_directly: false,
         };
-        let session = connect(adapter).and_then(Session::spawn).inspect_err(|_| view.close())?;
+        let session =
+            connect(adapter.clone()).and_then(Session::spawn).inspect_err(|_| view.close())?;
         let await_notices = options.await_notices.clone();
         let (notified, kernel) = (view.clone(), session.notifier());
         std::thread::Builder::new()
             .name("ramet-notify".into())
             .spawn(move || notifier::run(&notified, &kernel, &parked, await_notices.as_deref()))?;
-        Ok(Self { view, session: Some(session), place: None })
+        Ok(Self { adapter, session: Some(session), place: None, is_inherited: false })
     }
 
     /// Unmounts.
@@ -211,24 +212,39 @@ impl Mount {
 
     /// False once the kernel has let go, as after `umount`.
     pub fn is_alive(&self) -> bool {
-        !self.view.notices.is_closed()
+        !self.adapter.view.notices.is_closed()
     }
 
     /// Waits, with a deadline, until the kernel has been sent all that it must forget.
     pub fn settle(&self) {
-        self.view.settle();
+        self.adapter.view.settle();
     }
 
     /// What the kernel holds of a mount of one ref, for [`Options::resume`].
     pub fn save(&self) -> Vec<u8> {
-        self.view.save()
+        self.adapter.view.save()
     }
 
     /// A digest of the files that the kernel holds, as they are in `tree`. While it stays the same,
     /// all that the kernel has cached is true.
     pub fn fingerprint(&self, tree: &crate::Tree) -> Result<u128> {
-        self.view.fingerprint(tree)
+        self.adapter.view.fingerprint(tree)
     }
+}
+
+fn view_of(workspaces: &Workspaces, scope: &Scope, options: &Options) -> Result<Arc<View>> {
+    let root = options.root.unwrap_or(Ino::ROOT);
+    if let Scope::Ref(files) = scope {
+        return View::of_ref(
+            files,
+            root,
+            options.resume.as_deref(),
+            options.locking == Locking::Relayed,
+        );
+    }
+    let view = View::of_store(root);
+    workspaces.store_views.lock().push(Arc::downgrade(&view));
+    Ok(view)
 }
 
 fn mounting(source: String, is_writable: bool, is_private: bool) -> Config {

@@ -1,6 +1,6 @@
 //! The requests that find, list, make and remove names.
 
-use fuser::{FileAttr, RenameFlags};
+use fuser::{FileAttr, Owner, RenameFlags};
 use ramet_store::Intent;
 use ramet_store::waiting::Interrupt;
 
@@ -21,12 +21,29 @@ impl Adapter {
             return self.find_in_listing(parent, name).map(Some);
         }
         let parent = self.view.node(parent)?;
+        if self.is_own_kernel && matches!(name, b"." | b"..") {
+            return self.find_by_handle(&parent, name == b"..").map(Some);
+        }
         parent.check()?;
         let found = self.view.hold(&parent.files, |tree| {
             let entry = tree.lookup(parent.ino, name)?;
             entry.map(|entry| Ok((entry.ino, tree.inode(entry.ino)?))).transpose()
         })?;
         Ok(found.map(|found| self.describe(&found)))
+    }
+
+    /// For `open_by_handle_at`: a file that the kernel may have forgotten, or the directory above it.
+    fn find_by_handle(&self, Node { id, files, ino }: &Node, is_above: bool) -> Result<FileAttr> {
+        self.view.with_viewer(files, |viewer| {
+            let tree = files.tree()?;
+            let kind = tree.find_inode(*ino)?.ok_or(Error::Stale)?.kind;
+            if viewer.id_for(files, *ino, kind) != *id {
+                return Err(Error::Stale);
+            }
+            let ino = if is_above { tree.parent(*ino)?.ok_or(Error::Stale)?.0 } else { *ino };
+            let inode = tree.inode(ino)?;
+            Ok(self.describe(&Found { id: viewer.hold(files, ino, inode.kind), inode }))
+        })
     }
 
     /// A name that is missing here is an error, which the kernel does not cache.
@@ -190,7 +207,9 @@ impl Adapter {
         to: NodeId,
         new_name: &[u8],
         flags: RenameFlags,
+        whiteout: Option<Owner>,
     ) -> Result<()> {
+        let flags = flags - RenameFlags::RENAME_WHITEOUT;
         let how = match flags {
             RenameFlags::RENAME_NOREPLACE => Rename::NoReplace,
             RenameFlags::RENAME_EXCHANGE => Rename::Exchange,
@@ -198,7 +217,9 @@ impl Adapter {
             _ => return Err(Error::Invalid("an unknown flag of rename")),
         };
         self.edit(from, Intent::Grow, |edit, from| {
-            edit.rename(from.ino, name, self.beside(from, to)?, new_name, how)
+            edit.rename(from.ino, name, self.beside(from, to)?, new_name, how)?;
+            let Some(owner) = whiteout else { return Ok(()) };
+            edit.create(from.ino, name, self.identity.new_inode(libc::S_IFCHR, 0, owner)?).map(drop)
         })
     }
 

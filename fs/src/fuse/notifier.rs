@@ -36,7 +36,7 @@ pub(super) fn run(
             let distinct = batch.iter().filter(|notice| seen.insert(*notice));
             let (names, others): (Vec<_>, Vec<_>) = distinct
                 .partition(|notice| matches!(notice, Notice::Entry(..) | Notice::Unlinked(..)));
-            let echo = send_all(kernel, parked, names.into_iter().chain(others));
+            let echo = send_all(view, kernel, parked, names.into_iter().chain(others));
             if let Some(await_notices) = await_notices {
                 await_notices();
             }
@@ -44,7 +44,7 @@ pub(super) fn run(
             echoes.push_back((Instant::now() + ECHO_DELAY, echo));
         }
         while let Some((_, echo)) = echoes.pop_front_if(|(due, _)| *due <= Instant::now()) {
-            send_all(kernel, parked, echo.iter());
+            send_all(view, kernel, parked, echo.iter());
         }
     }
 }
@@ -52,6 +52,7 @@ pub(super) fn run(
 /// Returns their echoes. The kernel takes a notice about a node only once that node's requests are
 /// answered, so those that may wait for a bucket go on a thread of their own.
 fn send_all<'a>(
+    view: &View,
     kernel: &Notifier,
     parked: &Parked,
     notices: impl Iterator<Item = &'a Notice>,
@@ -63,7 +64,9 @@ fn send_all<'a>(
     if !slow.is_empty() {
         let (own, slow): (_, Vec<_>) = (kernel.clone(), slow.into_iter().cloned().collect());
         let (sender, sent) = mpsc::channel();
+        let helper = view.notices.helpers.clone();
         let deliver = move || {
+            let _helper = helper;
             let echoes: Vec<_> = slow.iter().filter_map(|notice| send(&own, notice)).collect();
             if let Err(mpsc::SendError(late)) = sender.send(echoes) {
                 std::thread::sleep(ECHO_DELAY);

@@ -35,20 +35,27 @@ impl Lifetimes {
     pub const SHORT: Self = Self { names: Duration::ZERO, attributes: Duration::from_secs(1) };
 }
 
+/// How many reads ahead the kernel may have under way. Those that wait for a bucket count against it, and a mount of the
+/// host's may show every ref. Any other shows one, and its requests must take little memory.
+pub(super) fn max_background(is_own_kernel: bool) -> u16 {
+    if is_own_kernel { 2048 } else { 64 }
+}
+
 /// Returns an INIT that offers just what has been agreed. With it another server, of any version, can take the kernel on.
 pub(super) fn agree(
     config: &mut KernelConfig,
     locking: Locking,
     max_write: u32,
-    max_background: u16,
+    is_own_kernel: bool,
 ) -> Vec<u8> {
     const INIT: u32 = 26;
     const INIT_WORDS: usize = 26;
     let wanted = CAPABILITIES.into_iter().chain((locking != Locking::Local).then_some(LOCKS));
+    let wanted = wanted.chain(is_own_kernel.then_some(InitFlags::FUSE_EXPORT_SUPPORT));
     let agreed: InitFlags =
         wanted.filter(|capability| config.add_capabilities(*capability).is_ok()).collect();
     let _ = config.set_max_write(max_write);
-    let _ = config.set_max_background(max_background);
+    let _ = config.set_max_background(max_background(is_own_kernel));
 
     // This one says what the kernel does whether it is asked to or not.
     let known = config.capabilities() & InitFlags::FUSE_DIRECT_IO_ALLOW_MMAP;

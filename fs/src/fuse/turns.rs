@@ -6,6 +6,7 @@
 //!
 //! - A worker stands aside only while another listens, and only for a moment.
 //! - A slow request calls the workers back, and so do clients that take turns.
+//! - During a pause, each worker stops after its next answer.
 
 use std::os::fd::OwnedFd;
 use std::sync::OnceLock;
@@ -31,6 +32,8 @@ struct State {
     /// The thread that sent the last request, and how many quick ones it has sent in a row.
     client: u32,
     streak: u32,
+    is_paused: bool,
+    stopped: usize,
 }
 
 pub(super) struct Turns {
@@ -47,6 +50,17 @@ pub(super) struct Turn<'a>(&'a Turns, &'a OwnedFd);
 impl Turns {
     pub fn new(workers: usize) -> Self {
         Self { workers, device: OnceLock::new(), state: Mutex::default(), called: Condvar::new() }
+    }
+
+    pub fn set_paused(&self, is_paused: bool) {
+        self.state.lock().is_paused = is_paused;
+        self.called.notify_all();
+    }
+
+    /// Whether a pause has yet to stop some worker.
+    pub fn is_stopping(&self) -> bool {
+        let state = self.state.lock();
+        state.is_paused && state.stopped < self.workers
     }
 
     /// `client` is 0 for a request of the kernel's own.
@@ -70,6 +84,12 @@ impl Drop for Turn<'_> {
         let mut state = turns.state.lock();
         let another_listens = state.busy + state.aside < turns.workers;
         state.busy -= 1;
+        if state.is_paused {
+            state.stopped += 1;
+            turns.called.wait_while(&mut state, |state| state.is_paused);
+            state.stopped -= 1;
+            return;
+        }
         if state.streak < STREAM_REQUESTS {
             return;
         }

@@ -9,7 +9,7 @@ use fuser::{Filesystem, KernelConfig, Request, Session};
 
 use super::mount_point::{self, refusal};
 use super::terms::agree;
-use super::{GUEST_BACKGROUND, Locking, mounting};
+use super::{Locking, mounting};
 use crate::Result;
 
 const SOURCE: &str = "ramet-relay:";
@@ -30,8 +30,7 @@ struct Greeter {
 impl Filesystem for Greeter {
     fn init(&mut self, _: &Request, config: &mut KernelConfig) -> io::Result<()> {
         let _ = config.set_max_readahead(self.max_write);
-        self.terms
-            .get_or_init(|| agree(config, Locking::Relayed, self.max_write, GUEST_BACKGROUND));
+        self.terms.get_or_init(|| agree(config, Locking::Relayed, self.max_write, false));
         Ok(())
     }
 }

@@ -2,7 +2,8 @@
 
 use std::collections::HashMap;
 
-use ramet_store::VolumeId;
+use ramet_store::codec::{Reader, Writer};
+use ramet_store::{Result, VolumeId};
 
 use super::NodeId;
 
@@ -32,6 +33,23 @@ impl Listings {
             self.by_volume.remove(volume);
             self.by_node.remove(&node);
         }
+    }
+
+    pub fn save(&self, out: &mut Vec<u8>) {
+        out.u32(self.last).varint(self.by_node.len() as u64);
+        for (node, (volume, held)) in &self.by_node {
+            out.u64(node.0).u64(volume.0).u64(*held);
+        }
+    }
+
+    pub fn load(input: &mut Reader) -> Result<Self> {
+        let mut listings = Self { last: input.u32()?, ..Self::default() };
+        for _ in 0..input.varint()? {
+            let (node, volume) = (NodeId(input.u64()?), VolumeId(input.u64()?));
+            listings.by_node.insert(node, (volume, input.u64()?));
+            listings.by_volume.insert(volume, node);
+        }
+        Ok(listings)
     }
 
     pub fn volume_of(&self, node: NodeId) -> Option<VolumeId> {

@@ -11,6 +11,7 @@
 //! view a directory's space follows from its inode's number, so that working directories go on. The files' spaces
 //! begin at a random one, so that every open file is stale.
 
+mod bequest;
 mod listings;
 mod locks;
 mod notices;
@@ -24,6 +25,7 @@ use std::sync::Arc;
 use parking_lot::{Mutex, RwLock};
 use ramet_store::{VolumeId, waiting};
 
+pub(crate) use self::bequest::freeze;
 use self::listings::Listings;
 pub(crate) use self::locks::{Lock, Locks, Mode};
 pub(crate) use self::notices::{Notice, Notices};
@@ -31,8 +33,9 @@ pub(crate) use self::viewer::{Change, Viewer};
 use crate::files::Actor;
 use crate::{Error, Files, Ino, Inode, Result, Tree};
 
-/// The spaces that each stand for one high half, in every view that can be replaced.
-const LASTING_SPACES: Range<u32> = 1 << 30..1 << 31;
+/// The spaces that each stand for one high half, in every view that can be replaced. Ids stay below 2⁵³, since some
+/// programs keep inode numbers as floats.
+const LASTING_SPACES: Range<u32> = 1 << 19..1 << 20;
 
 /// The kernel's name for a file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -49,6 +52,10 @@ impl NodeId {
 pub(crate) fn halves(number: u64) -> (u32, u32) {
     let [a, b, c, d, e, f, g, h] = number.to_be_bytes();
     (u32::from_be_bytes([a, b, c, d]), u32::from_be_bytes([e, f, g, h]))
+}
+
+pub(crate) fn random() -> u32 {
+    halves(RandomState::new().hash_one(0)).0
 }
 
 #[derive(Default)]
@@ -130,7 +137,7 @@ impl View {
         let mut viewer = Viewer::of_one_ref(view.clone(), saved)?;
         let mut spaces = view.spaces.write();
         if is_replaceable && saved.is_none() {
-            spaces.last = LASTING_SPACES.end + (halves(RandomState::new().hash_one(0)).0 >> 2);
+            spaces.last = LASTING_SPACES.end + (random() >> 13);
         }
         for (space, high) in viewer.spaces() {
             spaces.by_number.insert(space, (files.clone(), high));

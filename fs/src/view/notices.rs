@@ -4,6 +4,7 @@
 //! that some worker has yet to answer. Whoever made the change may wait for it, with a deadline.
 
 use std::ops::Range;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
@@ -40,6 +41,9 @@ struct Queue {
     /// `delivered` when a wait last gave up. Until that moves, nobody waits again.
     stalled_at: Option<u64>,
     closed: bool,
+    is_paused: bool,
+    /// The notifier has nothing left of what it has taken.
+    is_resting: bool,
 }
 
 #[derive(Default)]
@@ -47,6 +51,8 @@ pub(crate) struct Notices {
     queue: Mutex<Queue>,
     has_work: Condvar,
     progressed: Condvar,
+    /// Each thread that delivers for the notifier holds a clone.
+    pub helpers: Arc<()>,
 }
 
 impl Notices {
@@ -74,14 +80,34 @@ impl Notices {
     /// Waits for notices, until `deadline` if there is one. None means that the view has closed.
     pub fn take(&self, deadline: Option<Instant>) -> Option<Vec<Notice>> {
         let mut queue = self.queue.lock();
-        let is_idle = |queue: &mut Queue| queue.pending.is_empty() && !queue.closed;
+        let is_idle =
+            |queue: &mut Queue| (queue.pending.is_empty() || queue.is_paused) && !queue.closed;
+        queue.is_resting = deadline.is_none();
         match deadline {
             Some(deadline) => {
                 self.has_work.wait_while_until(&mut queue, is_idle, deadline);
             }
             None => self.has_work.wait_while(&mut queue, is_idle),
         }
-        (!queue.closed).then(|| std::mem::take(&mut queue.pending))
+        queue.is_resting = false;
+        (!queue.closed)
+            .then(|| if queue.is_paused { Vec::new() } else { std::mem::take(&mut queue.pending) })
+    }
+
+    /// While it is paused, notices are only queued.
+    pub fn set_paused(&self, is_paused: bool) {
+        self.queue.lock().is_paused = is_paused;
+        self.has_work.notify_all();
+    }
+
+    /// Whether no notice is on its way to the kernel.
+    pub fn is_resting(&self) -> bool {
+        let queue = self.queue.lock();
+        (queue.is_resting || queue.closed) && Arc::strong_count(&self.helpers) == 1
+    }
+
+    pub fn pending(&self) -> Vec<Notice> {
+        self.queue.lock().pending.clone()
     }
 
     /// Reports that the kernel has had the next `count` notices.

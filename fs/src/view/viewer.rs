@@ -83,7 +83,7 @@ impl Viewer {
         out
     }
 
-    fn load(&mut self, mut input: Reader) -> ramet_store::Result<()> {
+    pub(super) fn load(&mut self, mut input: Reader) -> ramet_store::Result<()> {
         match input.u8()? {
             WITH_LOCKS => self.locks = Locks::load(&mut input)?,
             version => input.require(version == WITHOUT_LOCKS)?,

@@ -7,6 +7,7 @@
 
 mod address;
 mod cut;
+mod gate;
 mod handover;
 mod tls;
 
@@ -36,6 +37,8 @@ use tokio_rustls::TlsAcceptor;
 
 pub use self::address::{listen, public_url};
 pub use self::cut::{Cut, cut_short};
+pub use self::gate::Gate;
+use self::gate::Pass;
 pub use self::handover::Handover;
 pub use self::tls::{Certificate, Tls};
 
@@ -106,6 +109,8 @@ pub struct Door {
     pub half_close: bool,
     /// Serve HTTPS, not HTTP.
     pub tls: Option<TlsAcceptor>,
+    /// Pauses it.
+    pub gate: Arc<Gate>,
 }
 
 struct Room<A> {
@@ -120,6 +125,7 @@ struct Seat {
     /// `None` from a request's head to the end of its response.
     idle_since: Mutex<Option<Instant>>,
     leave: Notify,
+    pass: Pass,
 }
 
 /// A request in flight.
@@ -140,10 +146,13 @@ impl Door {
         // A seat that has been told to leave is in `tasks` alone.
         let (mut tasks, mut seats) = (JoinSet::new(), HashMap::new());
         let (mut waiting, mut stop) = (None, pin!(stop));
+        let (gate, mut accepting) = (&room.door.gate, None);
+        let mut changes = gate.watch();
         loop {
+            let is_shut = *changes.borrow_and_update();
             if let Some(stream) = waiting.take_if(|_| tasks.len() < room.door.connections) {
                 let idle_since = Mutex::new(Some(Instant::now()));
-                let seat = Arc::new(Seat { idle_since, leave: Notify::new() });
+                let seat = Arc::new(Seat { idle_since, leave: Notify::new(), pass: gate.enter() });
                 seats.insert(tasks.spawn(room.clone().greet(stream, seat.clone())).id(), seat);
             } else if waiting.is_some() {
                 let idle =
@@ -155,9 +164,20 @@ impl Door {
                     seat.leave.notify_one();
                 }
             }
+            if is_shut {
+                let is_idle = |seat: &Seat| {
+                    seat.idle_since.lock().is_some_and(|since| since.elapsed() >= IDLE)
+                };
+                seats
+                    .extract_if(|_, seat| is_idle(seat))
+                    .for_each(|(_, seat)| seat.leave.notify_one());
+                accepting.take_if(|_| waiting.is_none());
+            } else {
+                accepting.get_or_insert_with(|| gate.enter());
+            }
             room.open.store(tasks.len(), Ordering::Relaxed);
             tokio::select! {
-                accepted = listener.next(room.door.patience * 10), if waiting.is_none() => match accepted {
+                accepted = listener.next(room.door.patience * 10), if waiting.is_none() && !is_shut => match accepted {
                     Ok(stream) => waiting = Some(stream),
                     Err(error) => {
                         tracing::warn!(%error, "cannot accept a connection");
@@ -167,7 +187,8 @@ impl Door {
                 Some(ended) = tasks.join_next_with_id() => {
                     seats.remove(&ended.map_or_else(|error| error.id(), |(id, ())| id));
                 }
-                () = sleep(RETRY), if waiting.is_some() => {}
+                () = sleep(RETRY), if waiting.is_some() || is_shut => {}
+                _ = changes.changed() => {}
                 _ = &mut stop => break,
             }
         }
@@ -195,6 +216,7 @@ impl<A: Answer> Room<A> {
         let handover = &Mutex::new(None);
         let service = service_fn(|mut request: Request<Incoming>| async move {
             *seat.idle_since.lock() = None;
+            seat.pass.describe(format!("{} {}", request.method(), request.uri().path()));
             let (others, most) = (self.busy.fetch_add(1, Ordering::Relaxed), self.door.connections);
             let busy = Busy(seat.clone(), self.busy.clone());
             if others >= most - most / 8 {
@@ -202,7 +224,7 @@ impl<A: Answer> Room<A> {
             }
             let mut response = self.answer.answer(request).await;
             *handover.lock() = response.extensions_mut().remove::<Handover>();
-            if self.open.load(Ordering::Relaxed) >= most {
+            if self.open.load(Ordering::Relaxed) >= most || self.door.gate.is_shut() {
                 response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
             }
             Ok::<_, Infallible>(response.map(|body| until_dropped(body, busy)))

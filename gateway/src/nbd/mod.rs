@@ -58,6 +58,11 @@ impl Server {
         Ok(Self { shared, acceptor: Mutex::new(Some(acceptor)) })
     }
 
+    /// How many connections it has.
+    pub fn clients(&self) -> usize {
+        self.shared.connections.lock().len()
+    }
+
     /// Disconnects every client, and waits until none can write.
     pub fn close(&self) {
         self.shared.closed.store(true, Ordering::Relaxed);

@@ -1,11 +1,13 @@
 //! How the gateway listens, and under which names.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use s3s::S3Result;
 use s3s::host::{S3Host, VirtualHost};
 use tokio_rustls::TlsAcceptor;
 
+use crate::door::Gate;
 use crate::{Error, Result};
 
 /// How the gateway listens, and under which names.
@@ -13,6 +15,8 @@ use crate::{Error, Result};
 pub struct Config {
     /// Serve HTTPS, not HTTP.
     pub tls: Option<TlsAcceptor>,
+    /// Pauses it.
+    pub gate: Arc<Gate>,
     /// The host `BUCKET.DOMAIN` names a bucket. Under every other host the path does.
     pub domain: Option<String>,
     /// How long a client may take over a handshake, a request's headers, or each 16 KiB of a body.
@@ -25,6 +29,7 @@ impl Default for Config {
     fn default() -> Self {
         Self {
             tls: None,
+            gate: Arc::default(),
             domain: None,
             patience: Duration::from_secs(30),
             upload_lifetime: Duration::from_secs(7 * 24 * 3600),

@@ -37,8 +37,13 @@ impl Server {
         let (stop, stopping) = oneshot::channel();
         let connections = descriptor_share(4, MAX_CONNECTIONS);
         // A client that cuts its body short still gets its error, and no request is dropped half done.
-        let door =
-            Door { connections, patience: config.patience, half_close: true, tls: config.tls };
+        let door = Door {
+            connections,
+            patience: config.patience,
+            half_close: true,
+            tls: config.tls,
+            gate: config.gate,
+        };
         let task = tokio::spawn(async move {
             tokio::select! {
                 () = door.serve(listener, front, stopping) => {}

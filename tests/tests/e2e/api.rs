@@ -25,7 +25,7 @@ fn a_harness_can_work_with_curl_alone() {
     assert_eq!(ramet.sh("", "cat store.mnt/app/try/file"), "hello\n");
     assert_eq!(
         ramet.api("DELETE", "/v1/volumes/app/refs/try", ""),
-        (200, json!({"deleted": ["app/try"]}))
+        (200, json!({"deleted": ["app/try"], "kept": []}))
     );
     assert_eq!(ramet.api("DELETE", "/v1/volumes/app", "").0, 200);
     assert_eq!(ramet.api("GET", "/v1/volumes", ""), (200, json!([])));

@@ -8,6 +8,7 @@ use ramet_tests::repository;
 fn source(path: &Path) -> String {
     match std::fs::read_dir(path) {
         Ok(entries) => entries.map(|entry| source(&entry.unwrap().path())).collect(),
+        Err(_) if path.extension().is_some_and(|kind| kind != "rs") => String::new(),
         Err(_) => std::fs::read_to_string(path.with_extension("rs")).unwrap(),
     }
 }
@@ -15,7 +16,7 @@ fn source(path: &Path) -> String {
 #[test]
 fn no_folder_uses_one_above_it() {
     for (top, layers) in [
-        ("daemon/src", &["process", "doors", "service", "state", "cloud"][..]),
+        ("daemon/src", &["process", "succession", "doors", "service", "state", "cloud"][..]),
         ("cli/src", &["commands", "client", "output"]),
     ] {
         for (index, layer) in layers.iter().enumerate() {

@@ -29,6 +29,7 @@ mod promote;
 mod refs;
 mod release;
 mod remote;
+mod restart;
 mod review;
 mod rights;
 mod rollback;

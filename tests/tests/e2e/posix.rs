@@ -94,13 +94,12 @@ for_each_user! {
         assert_eq!(output, "wal\n400\nok\n");
     }
 
-    fn rename_honours_its_flags_and_refuses_those_it_lacks() {
+    fn rename_honours_its_flags() {
         let (ramet, main) = empty_volume();
         ramet.sh(&main, "echo a > a; echo b > b");
         let rename = |flags| renameat_with(CWD, main.join("a"), CWD, main.join("b"), flags);
         assert_eq!(rename(RenameFlags::EXCHANGE), Ok(()));
         assert_eq!(rename(RenameFlags::NOREPLACE), Err(Errno::EXIST));
-        assert_eq!(rename(RenameFlags::WHITEOUT), Err(Errno::INVAL));
         ramet.restart();
         assert_eq!(ramet.sh(&main, "cat a b"), "b\na\n");
     }
@@ -151,4 +150,11 @@ for_each_user! {
         assert_eq!(archive, "new\nold\n");
         assert_eq!(ramet.sh(ramet.path("app"), "cp fork/dir/file main/dir/file && cat main/dir/link"), "new\n");
     }
+}
+
+#[test]
+fn listings_holes_file_handles_and_overlays_work_as_on_a_disk_as_root() {
+    let (ramet, main) = empty_volume();
+    ramet
+        .sh(main, concat!("python3 ", env!("CARGO_MANIFEST_DIR"), "/tests/e2e/kernel_features.py"));
 }

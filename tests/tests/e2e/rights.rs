@@ -10,6 +10,7 @@ const RIGHTS: [&str; 6] = ["read", "write", "fork", "exec", "promote", "admin"];
 /// A value for each field that names something, so that a request is one that would succeed.
 fn example(field: &str) -> Option<Value> {
     Some(match field {
+        "program" => json!("/absent"),
         "volume" | "scope" => json!("app"),
         "ref" => json!("try"),
         "name" => json!("new"),

@@ -25,6 +25,7 @@ mod ports;
 mod promote;
 mod refusals;
 mod remote;
+mod restart;
 mod review;
 mod seeded;
 mod story;

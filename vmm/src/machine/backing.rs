@@ -16,8 +16,8 @@ use std::time::{Duration, SystemTime};
 
 use fuser::{
     BackgroundSession, BsdFileFlags, Errno, FileAttr, FileHandle, FileType, Filesystem, FopenFlags,
-    Generation, INodeNo, LockOwner, OpenFlags, ReplyAttr, ReplyData, ReplyEmpty, ReplyEntry,
-    ReplyOpen, ReplyWrite, Request, SessionACL, TimeOrNow, WriteFlags,
+    Generation, INodeNo, LockOwner, OpenFlags, ReplyAttr, ReplyData, ReplyDirectory, ReplyEmpty,
+    ReplyEntry, ReplyOpen, ReplyWrite, Request, SessionACL, TimeOrNow, WriteFlags,
 };
 use parking_lot::{Mutex, RwLock};
 use ramet_fs::{Ino, Tree};
@@ -247,6 +247,11 @@ impl Filesystem for Nodes {
             Ok(node) => reply.attr(&TTL, &node.attributes()),
             Err(errno) => reply.error(errno),
         }
+    }
+
+    /// Nothing is listed, so that `du` or a backup of the store takes in no machine twice.
+    fn readdir(&self, _: &Request, _: INodeNo, _: FileHandle, _: u64, reply: ReplyDirectory) {
+        reply.ok();
     }
 
     /// Firecracker sets the length that its memory file has already.

@@ -67,7 +67,7 @@ pub struct Relay {
 }
 
 enum Server {
-    Here(Mount),
+    Here(Box<Mount>),
     Elsewhere(Tether),
 }
 
@@ -128,7 +128,7 @@ impl Relay {
                     root: None,
                 };
                 Mount::from_fd(workspaces, Scope::Ref(files.clone()), socket, &options)
-                    .map(Server::Here)
+                    .map(|view| Server::Here(view.into()))
                     .map_err(Into::into)
             }
         };

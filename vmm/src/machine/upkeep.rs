@@ -7,7 +7,7 @@ use std::sync::{Arc, Weak, mpsc};
 use std::thread;
 use std::time::Duration;
 
-use ramet_fs::Vacate;
+use ramet_fs::{Files, Vacate};
 
 use super::running::Running;
 use super::{Machines, Slot, address};
@@ -42,18 +42,26 @@ impl Machines {
 
     /// As [`Self::suspend_all`]. But if one lacks only space, which its user can make, all run again, and it is the error.
     pub fn suspend_all_if_room(&self) -> Result<Vec<Unsaved>, Box<Unsaved>> {
-        let mut ran = self.all();
-        ran.retain(|slot| slot.pid.load(Ordering::Relaxed) != 0);
+        let ran = self.running();
         let mut unsaved = self.suspend_all();
         let Some(index) = unsaved.iter().position(|it| it.error.code() == "no_space") else {
             return Ok(unsaved);
         };
-        self.closed.store(false, Ordering::SeqCst);
-        for slot in ran {
-            // One that cannot stays suspended.
-            let _ = self.with(&slot, |running| self.resume_if_saved(&slot.files, running));
-        }
+        self.go_on(&ran);
         Err(unsaved.swap_remove(index).into())
+    }
+
+    /// Undoes [`Self::suspend_all`], for the branches whose machines `ran`. One that cannot wake stays suspended.
+    pub fn go_on(&self, ran: &[Files]) {
+        self.closed.store(false, Ordering::SeqCst);
+        self.wake(ran);
+    }
+
+    /// Resumes the machines that are suspended.
+    pub fn wake(&self, ran: &[Files]) {
+        let wake =
+            |files| self.with(&self.slot(files), |running| self.resume_if_saved(files, running));
+        thread::scope(|scope| ran.iter().for_each(|files| drop(scope.spawn(move || wake(files)))));
     }
 
     /// Kills the machines that [`Self::suspend_all`] has left, and unmounts their files.

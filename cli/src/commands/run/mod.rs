@@ -52,12 +52,21 @@ impl Run {
         let mut child = command.spawn().map_err(|error| self.cannot_start(error))?;
         // A job that has ended already, or has become another user's, goes without.
         let _ = job::serve(context.client.store()?, child.id());
-        let lease = thread::Builder::new().spawn(move || io::copy(&mut lease, &mut io::sink()));
+        let (client, url) = (context.client.without_start(), self.address.ref_url("/lease"));
+        let keep = move || loop {
+            io::copy(&mut lease, &mut io::sink())?;
+            // It has ended in order: for a restart, if there still is a daemon.
+            match client.send("POST", &url, b"") {
+                Ok(next) => lease = next,
+                Err(_) => return Ok(()),
+            }
+        };
+        let lease = thread::Builder::new().spawn(keep);
         let status =
             relay.until_exit(&mut child).doing("wait for the command").map_err(own_failure)?;
         // A daemon that has gone may have taken unsynced writes with it, which must not pass for success,
         // even if another has started since.
-        let broke_off = |lease: JoinHandle<io::Result<u64>>| {
+        let broke_off = |lease: JoinHandle<io::Result<()>>| {
             lease.is_finished() && !lease.join().is_ok_and(|ended| ended.is_ok())
         };
         let settled = match lease.is_ok_and(broke_off) {

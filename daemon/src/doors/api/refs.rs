@@ -116,7 +116,7 @@ async fn set_ttl(
 
 /// Keep a ref from expiring, until the client hangs up
 #[utoipa::path(post, path = "/v1/volumes/{volume}/refs/{ref}/lease", tag = "refs", params(RefPath),
-    security(("owner" = [])), responses((status = OK, description = "An empty body, which ends when the daemon has stopped in order")))]
+    security(("owner" = [])), responses((status = OK, description = "An empty body, which ends when the daemon has stopped in order, or is about to restart")))]
 async fn lease(call: Call, Path(at): Path<RefPath>) -> Result<Body> {
     let lease = call.0.blocking(move |service| service.lease(&at)).await?;
     Ok(Body::from_stream(lease.map(|()| Ok::<_, Error>(Bytes::new())).into_stream()))

@@ -2,17 +2,18 @@
 
 use axum::Json;
 use ramet_protocol::Result;
-use ramet_protocol::status::{Status, Stopped};
+use ramet_protocol::status::{RestartRequest, Status, Stopped};
 use utoipa_axum::routes;
 
 use super::Routes;
-use super::call::{Call, Reply};
+use super::call::{Call, Input, Reply};
 use crate::service::Service;
 
 pub fn routes() -> Routes {
     Routes::new()
         .routes(routes!(get_status))
         .routes(routes!(stop))
+        .routes(routes!(restart))
         .routes(routes!(get_metrics))
         .routes(routes!(get_openapi))
 }
@@ -29,6 +30,13 @@ async fn get_status(call: Call) -> Reply<Status> {
     security(("owner" = [])), responses((status = OK, description = "The store is closed", body = Stopped)))]
 async fn stop(call: Call) -> Reply<Stopped> {
     call.0.stop().await.map(Json)
+}
+
+/// Have another binary take over the mounts and listeners
+#[utoipa::path(post, path = "/v1/restart", tag = "daemon", request_body = RestartRequest,
+    security(("owner" = [])), responses((status = OK, description = "All is at rest. The next status tells the outcome")))]
+async fn restart(call: Call, Input(request): Input<RestartRequest>) -> Reply<()> {
+    call.0.restart(request).await.map(Json)
 }
 
 /// Give metrics in Prometheus's text format

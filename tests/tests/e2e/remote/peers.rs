@@ -55,7 +55,7 @@ fn requests_for_another_hosts_branch_go_to_it_with_the_callers_rights() {
     assert!(b.ok("host list").contains("http://127.0.0.1:"));
     write(&a, "app/main/note", "unpublished\n");
     let script = "ramet cat app/main/note; ramet checkpoint app/main before >/dev/null; cat store.mnt/app/before/note
-        echo sent | ramet cp - app/main/sent; ramet branch app/main try >/dev/null; echo mine > store.mnt/app/try/mine
+        echo sent | ramet cp - app/main/sent >/dev/null; ramet branch app/main try >/dev/null; echo mine > store.mnt/app/try/mine
         ramet promote app/try >/dev/null; ramet ls app/main";
     assert_eq!(b.sh("", script), "unpublished\nunpublished\nmine\nnote\nsent\n");
     assert_eq!([read(&a, "app/main/mine"), read(&a, "app/main/sent")], ["mine\n", "sent\n"]);
