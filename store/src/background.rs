@@ -154,7 +154,7 @@ fn collect_if_due(volume: &Volume, last: &LastRun) -> Result<bool> {
     let much = MUCH_DEAD_BYTES.max(volume.stored_bytes() / 8);
     let is_urgent = dropped >= much && !last.failed;
     let is_overdue = rested >= GC_PATIENCE && (dropped > 0 || appended >= much / 8);
-    let is_swamped = dropped >= volume.stored_bytes() / 2;
+    let is_swamped = dropped >= volume.stored_bytes() / 2 || volume.is_churning();
     if is_urgent && (is_swamped || rested >= last.took * GC_REST) {
         volume.collect_quickly()?;
     } else if is_overdue && rested >= last.took * 10 * GC_REST {

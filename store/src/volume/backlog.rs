@@ -9,8 +9,11 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use parking_lot::Mutex;
 
 use super::Volume;
-use crate::Result;
 use crate::tree::Tree;
+use crate::{Result, waiting};
+
+/// How far overwrites may run ahead of gc in a small volume.
+const MIN_CHURN_BYTES: u64 = 128 << 20;
 
 #[derive(Default)]
 pub(crate) struct Backlog {
@@ -77,9 +80,36 @@ impl Volume {
         self.log_bytes().saturating_sub(self.backlog.collected_at.load(Ordering::Relaxed))
     }
 
+    /// By the data that has replaced other data and waits for gc. A deleted fork drops much, but appends nothing.
+    fn churn_pressure(&self) -> Pressure {
+        let dropped = self.backlog.dropped_bytes();
+        if dropped < MIN_CHURN_BYTES / 2 {
+            return Pressure::Low;
+        }
+        let limit = MIN_CHURN_BYTES.max(self.stored_bytes() / 10);
+        Pressure::of(dropped.min(self.uncollected_bytes()), limit)
+    }
+
+    /// Whether gc should run without a rest, to keep up with overwrites.
+    pub(crate) fn is_churning(&self) -> bool {
+        self.churn_pressure() > Pressure::Low
+    }
+
     /// Whether a flush should start now, without waiting for a quiet moment.
     pub(crate) fn wants_flush(&self) -> bool {
         self.flush_pressure(self.log_bytes()) > Pressure::Low
+    }
+
+    /// Has a writer that outruns a gc wait for its end.
+    pub(super) fn keep_pace_with_gc(&self) -> Result<()> {
+        let churn = self.churn_pressure();
+        if churn == Pressure::Full {
+            drop(waiting::lock(&self.collecting)?);
+        }
+        if churn > Pressure::Low {
+            self.shared.wake_collector.raise();
+        }
+        Ok(())
     }
 
     /// Keeps unsynced and unflushed work within bounds. Called before each change, with no lock.

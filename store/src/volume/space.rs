@@ -59,6 +59,7 @@ impl Volume {
     pub(crate) fn admit(&self, intent: Intent) -> Result<()> {
         match intent {
             Intent::Grow => {
+                self.keep_pace_with_gc()?;
                 self.check_quota()?;
                 self.check_disk()?;
             }
