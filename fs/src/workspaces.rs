@@ -158,10 +158,8 @@ impl Workspaces {
 
     /// Freezes a branch as a checkpoint.
     pub fn checkpoint(&self, branch: &Files, new: &NewCheckpoint) -> Result<RefInfo> {
-        let made = branch.reference().checkpoint(new);
-        self.announce(Some(branch.volume().id()), &[]);
-        let made = made?;
-        branch.confirm_made(std::slice::from_ref(&made)).map(|()| made)
+        let made = branch.reference().checkpoint_unsynced(new)?;
+        self.confirm(branch, std::slice::from_ref(&made)).map(|()| made)
     }
 
     /// Keeps what a branch holds for a day, as it is before `action` ("its end").
@@ -173,10 +171,14 @@ impl Workspaces {
 
     /// Forks a ref into new branches, all or none.
     pub fn branch(&self, from: &Files, new: &NewBranches) -> Result<Vec<RefInfo>> {
-        let made = from.reference().fork(new);
+        let made = from.reference().fork_unsynced(new)?;
+        self.confirm(from, &made).map(|()| made)
+    }
+
+    /// Shows refs that were made from `from` without a sync, and syncs them.
+    pub fn confirm(&self, from: &Files, made: &[RefInfo]) -> Result<()> {
         self.announce(Some(from.volume().id()), &[]);
-        let made = made?;
-        from.confirm_made(&made).map(|()| made)
+        from.confirm_made(made)
     }
 
     /// Freezes a branch for another host's fork.

@@ -48,6 +48,11 @@ pub struct RolledBack {
 impl Ref {
     /// Freezes this branch's tree as a checkpoint, which becomes the default of its rollback.
     pub fn checkpoint(&self, new: &NewCheckpoint) -> Result<RefInfo> {
+        self.checkpoint_unsynced(new).and_then(|made| self.volume().sync().map(|()| made))
+    }
+
+    /// The same, which is durable only after the next sync.
+    pub fn checkpoint_unsynced(&self, new: &NewCheckpoint) -> Result<RefInfo> {
         self.check_writable()?;
         if new.message.len() > MAX_MESSAGE_BYTES {
             return Err(Error::Limit {
@@ -55,7 +60,7 @@ impl Ref {
                 limit: MAX_MESSAGE_BYTES as u64,
             });
         }
-        self.volume().change_refs(Intent::Grow, |plan| {
+        self.volume().change_refs_unsynced(Intent::Grow, |plan| {
             let is_asked = |info: &RefInfo| {
                 info.kind == RefKind::Checkpoint
                     && new.name.as_ref().is_none_or(|name| *name == info.name)
@@ -115,16 +120,21 @@ impl Ref {
 
     /// Makes branches that start with this ref's tree.
     pub fn fork(&self, new: &NewBranches) -> Result<Vec<RefInfo>> {
+        self.fork_unsynced(new).and_then(|made| self.volume().sync().map(|()| made))
+    }
+
+    /// The same, which is durable only after the next sync.
+    pub fn fork_unsynced(&self, new: &NewBranches) -> Result<Vec<RefInfo>> {
         self.fork_from(new, |plan| plan.base_for_fork(self.id()))
     }
 
-    /// Makes forks of this ref that start with the tree of the checkpoint which `base` gives.
+    /// Makes forks of this ref that start with the tree of the checkpoint which `base` gives. It does not sync.
     pub(crate) fn fork_from(
         &self,
         new: &NewBranches,
         base: impl FnOnce(&mut Plan) -> Result<RefId>,
     ) -> Result<Vec<RefInfo>> {
-        self.volume().change_refs(Intent::Grow, |plan| {
+        self.volume().change_refs_unsynced(Intent::Grow, |plan| {
             let names: HashSet<&String> = new.names.iter().collect();
             if names.len() < new.names.len() {
                 return Err(Error::refused(

@@ -200,10 +200,23 @@ impl QemuVm {
         })
     }
 
+    /// Reads the process's memory with one copy. Its `mem` file would make two.
+    fn read_memory(&self, address: u64, bytes: &mut [u8]) -> io::Result<()> {
+        let pid = libc::pid_t::try_from(self.process.0.pid()).map_err(io::Error::other)?;
+        let ours = libc::iovec { iov_base: bytes.as_mut_ptr().cast(), iov_len: bytes.len() };
+        let theirs = libc::iovec { iov_base: address as *mut _, iov_len: bytes.len() };
+        // SAFETY: the kernel writes to `bytes` alone, and checks the other range itself.
+        let read = unsafe { libc::process_vm_readv(pid, &ours, 1, &theirs, 1, 0) };
+        match usize::try_from(read) {
+            Ok(read) if read == bytes.len() => Ok(()),
+            Ok(_) => Err(io::ErrorKind::UnexpectedEof.into()),
+            Err(_) => Err(io::Error::last_os_error()),
+        }
+    }
+
     /// Hands over every page written since the process began, which covers any failed save.
     fn copy_written_pages(&self, address: u64, pages: PageSink) -> io::Result<()> {
-        let open = |name| File::open(format!("/proc/{}/{name}", self.process.0.pid()));
-        let (map, memory) = (open("pagemap")?, open("mem")?);
+        let map = File::open(format!("/proc/{}/pagemap", self.process.0.pid()))?;
         // Present or swapped, and no page of a file.
         let written = |entry: &[u8; 8]| entry[7] & 0xc0 != 0 && entry[7] & 0x20 == 0;
         let mut entries = [[0; 8]; BATCH_PAGES];
@@ -217,7 +230,7 @@ impl QemuVm {
             for run in entries.chunk_by(|a, b| written(a) == written(b)) {
                 let bytes = &mut buffer[..run.len() * PAGE_BYTES];
                 if written(&run[0]) {
-                    memory.read_exact_at(bytes, address + offset)?;
+                    self.read_memory(address + offset, bytes)?;
                     pages(offset, bytes)?;
                 }
                 offset += bytes.len() as u64;

@@ -17,6 +17,7 @@ mod errand;
 mod exec;
 mod jobs;
 mod outlet;
+mod pages;
 mod parts;
 mod ports;
 mod promote;
@@ -273,15 +274,15 @@ impl Machines {
     /// Freezes a branch as a checkpoint. Without `memory`, that holds a machine's disks alone.
     pub fn checkpoint(&self, files: &Files, new: &NewCheckpoint, memory: bool) -> Result<RefInfo> {
         let made =
-            self.capture(files, memory, || self.workspaces.checkpoint(&files.local(), new))?;
-        files.confirm_made(std::slice::from_ref(&made))?;
+            self.capture(files, memory, || Ok(files.reference().checkpoint_unsynced(new)?))?;
+        self.workspaces.confirm(files, std::slice::from_ref(&made))?;
         Ok(made)
     }
 
     /// Forks a ref, with its machine.
     pub fn branch(&self, files: &Files, new: &NewBranches) -> Result<Vec<RefInfo>> {
-        let made = self.capture(files, true, || self.workspaces.branch(&files.local(), new))?;
-        files.confirm_made(&made)?;
+        let made = self.capture(files, true, || Ok(files.reference().fork_unsynced(new)?))?;
+        self.workspaces.confirm(files, &made)?;
         Ok(made)
     }
 
@@ -291,7 +292,7 @@ impl Machines {
     }
 
     /// Calls `freeze` at an instant when the branch's tree holds the whole machine, or without `memory` the
-    /// disks alone. A guest is paused meanwhile, so `freeze` must not wait for the bucket.
+    /// disks alone. A guest is paused meanwhile, so `freeze` must not sync.
     fn capture<T>(
         &self,
         files: &Files,

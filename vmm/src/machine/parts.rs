@@ -31,7 +31,7 @@ const STATE: &[u8] = ramet_fs::SAVED_STATE[0];
 /// The state, while a checkpoint is taken without it.
 const STATE_ASIDE: &[u8] = ramet_fs::SAVED_STATE[1];
 
-const PAGE_BYTES: usize = 4096;
+pub const PAGE_BYTES: usize = 4096;
 
 /// All that a paused guest is, but for its memory and its disk.
 pub struct Saved {

@@ -14,6 +14,7 @@ use super::budget::Allowance;
 use super::disk::Disk;
 use super::exec::Door;
 use super::outlet::Outlet;
+use super::pages::Stored;
 use super::parts::{self, KERNEL, MEMORY, MODULES, Parts, Saved, Views};
 use super::relay::{Relay, Source};
 use super::{Config, Machines, address, shares};
@@ -48,6 +49,7 @@ pub struct Running {
     files: Files,
     mounted: Vec<Files>,
     memory: Ino,
+    stored: Stored,
     pub config: Arc<Config>,
     hardware: Hardware,
     identity: Identity,
@@ -173,6 +175,7 @@ impl Running {
             files,
             mounted,
             memory,
+            stored: Stored::default(),
             idle: config.idle(),
             config: config.into(),
             hardware,
@@ -306,7 +309,8 @@ impl Running {
         let (files, memory) = (&self.files, self.memory);
         let mut refusal = None;
         let devices = self.guest.save(&mut |offset, pages| {
-            parts::store_pages(files, memory, offset, pages)
+            self.stored
+                .update(files, memory, offset, pages)
                 .map_err(|error| io::Error::other(refusal.insert(error).to_string()))
         });
         let devices = refusal.map_or(devices, |error| Err(error.into()))?;
