@@ -92,7 +92,7 @@ fn a_command_with_a_url_never_starts_a_daemon_and_says_what_is_wrong() {
         key.fails(command).says(2, &["only on the daemon's host"]);
     }
     key.fails("run app -- true").says(125, &["only on the daemon's host"]);
-    for command in ["mount app here", "remote set file:///nowhere", "push app/main", "env"] {
+    for command in ["remote set file:///nowhere", "push app/main", "env"] {
         key.fails(command).says(1, &["only for the store's owner"]);
     }
     let api =

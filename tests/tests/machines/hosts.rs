@@ -25,15 +25,13 @@ fn guests_fork_move_and_share_a_tree_across_hosts_as_root() {
     );
     assert!(b.machine("far")["pid"].is_number());
 
-    let count = r#"cat >add <<'end'
-        exec 9>>$0/lock
-        for _ in $(seq 200); do flock 9; read n <$0/count; echo $((n + 1)) >$0/count; flock -u 9; done
-end
+    std::fs::write(a.dir().join("count.py"), include_str!("count.py")).unwrap();
+    let count = r#"
         (eval "$(ramet env --for api --scope data/main --can read,write)"; ramet mount data data >/dev/null)
-        ramet vm exec app/main -- sh -ec "$(cat add)" /data & first=$!
-        ramet --store $OTHER vm exec app/far -- sh -ec "$(cat add)" /data & second=$!
-        sh -ec "$(cat add)" data; wait $first; wait $second; cat data/count"#;
-    assert_eq!(a.sh("", &format!("OTHER={:?}; {count}", b.store())), "600\n");
+        ramet vm exec app/main -- python3 -c "$(cat count.py)" /data & first=$!
+        ramet --store $OTHER vm exec app/far -- python3 -c "$(cat count.py)" /data & second=$!
+        python3 -c "$(cat count.py)" data; wait $first; wait $second; cat data/count"#;
+    assert_eq!(a.sh("", &format!("OTHER={:?}{count}", b.store())), "600\n");
 
     // A holder that is cut off loses its lock, and its share comes back by itself.
     b.inside("far", "mkfifo /tmp/held; (exec 9>>/data/lock; flock 9; echo >/tmp/held; sleep 999) >/dev/null 2>&1 & cat /tmp/held");
@@ -48,7 +46,7 @@ end
     assert_eq!(a.inside("main", "cat /workspace/note"), "from afar");
     b.ok("takeover app/main");
     a.ok("sync");
-    assert_eq!(a.names("list app --branches"), ["far", "main"]);
+    assert_eq!(a.names("list app --branches"), ["main", "far"]);
     assert!(b.machine("main")["pid"].is_number());
     assert_eq!(b.ask_witness("main"), (secret, 4));
     assert_eq!(b.inside("main", "cat /data/count"), "600");

@@ -9,13 +9,11 @@ fn guests_and_a_shared_mount_exclude_each_other_through_forks_and_stops() {
     lab.create(&format!("--image {} --share data/main:/data", debian().display()));
     lab.inside("main", "cat /data/count");
     lab.ok("branch app try");
-    let count = r#"cat >add <<'end'
-        exec 9>>$0/lock
-        for _ in $(seq 200); do flock 9; read n <$0/count; echo $((n + 1)) >$0/count; flock -u 9; done
-end
-        ramet vm exec app -- sh -ec "$(cat add)" /data & first=$!
-        ramet vm exec app/try -- sh -ec "$(cat add)" /data & second=$!
-        sh -ec "$(cat add)" data; wait $first; wait $second; cat data/count"#;
+    std::fs::write(lab.dir().join("count.py"), include_str!("count.py")).unwrap();
+    let count = r#"
+        ramet vm exec app -- python3 -c "$(cat count.py)" /data & first=$!
+        ramet vm exec app/try -- python3 -c "$(cat count.py)" /data & second=$!
+        python3 -c "$(cat count.py)" data; wait $first; wait $second; cat data/count"#;
     assert_eq!(lab.sh("", count), "600\n");
 
     let hold = "mkfifo /tmp/go /tmp/done
