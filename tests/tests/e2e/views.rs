@@ -112,8 +112,11 @@ for_each_user! {
     fn holes_and_written_zeros_take_no_space_and_can_be_found() {
         let (_ramet, main) = empty_volume();
         let file = File::create_new(main.join("sparse")).unwrap();
-        file.write_all_at(&[0; 8192], 0).unwrap();
-        file.write_all_at(&[1; 4096], 1 << 40).unwrap();
+        // The kernel splits a write where its buffer is not in memory, as a constant may not be.
+        let mut bytes = vec![1; 8192];
+        file.write_all_at(&bytes[..4096], 1 << 40).unwrap();
+        bytes.fill(0);
+        file.write_all_at(&bytes, 0).unwrap();
         file.set_len(1 << 41).unwrap();
         assert_eq!(file.metadata().unwrap().blocks(), 8);
         assert_eq!(rustix::fs::seek(&file, SeekFrom::Data(0)), Ok(1 << 40));

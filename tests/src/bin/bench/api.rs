@@ -6,9 +6,7 @@ use std::os::unix::net::UnixStream;
 use std::process::Stdio;
 use std::time::Duration;
 
-use ramet_tests::{Outcome, Ramet};
-
-use crate::measure::{create_tree, medians, start, time};
+use crate::measure::{Releases, create_tree, medians, start, time};
 use crate::report::{Report, Target};
 
 const ROUNDS: usize = 401;
@@ -37,26 +35,9 @@ pub fn run(report: &mut Report) {
         Target::Ratio(1.3),
     );
 
-    let Some(released) = std::env::var_os("RAMET_RELEASED") else {
-        return println!(
-            "not run: the command beside the last release's, since $RAMET_RELEASED does not name that binary"
-        );
-    };
-    let sides = [ramet_tests::binary(), released.into()].map(|binary| (binary, Ramet::unstarted()));
-    let command = |contestant: usize, arguments: &str| {
-        let (binary, ramet) = &sides[contestant];
-        let mut command = ramet.program(binary);
-        command.arg("--store").arg(ramet.store()).args(arguments.split(' '));
-        command
-    };
-    for (contestant, arguments) in [0, 1]
-        .into_iter()
-        .flat_map(|one| [(one, "serve --detach --s3 127.0.0.1:0"), (one, "create app")])
-    {
-        Outcome::of(&mut command(contestant, arguments)).ok();
-    }
+    let Some(sides) = Releases::start() else { return };
     let [ours, theirs] = medians(ROUNDS, |contestant, round| {
-        let mut command = command(contestant, &format!("branch app try-{round}"));
+        let mut command = sides.command(contestant, &format!("branch app try-{round}"));
         time(|| assert!(command.stdout(Stdio::null()).status().unwrap().success()))
     });
     report.row("ramet branch, whole command", ours, "the last release", theirs, Target::Ratio(1.0));

@@ -27,23 +27,18 @@ pub fn run(report: &mut Report) {
     ramet.sh("", "sync");
     let [ours, theirs] =
         medians(51, |contestant, round| fork(contestant, &format!("idle-{round}")));
-    report.row("ramet branch, whole command", ours, "btrfs snapshot", theirs, Target::Ratio(0.5));
+    report.row("ramet branch, whole command", ours, "btrfs snapshot", theirs, Target::Ratio(0.4));
 
+    // Ramet syncs while it is written to, and btrfs only when the fork demands it. So the writes are timed too.
     let [ours, theirs] = medians(5, |contestant, round| {
         let root = roots[contestant].display();
-        ramet.sh(
-            "",
-            &format!("sync && dd if=random of={root}/main/written-{round} bs=1M status=none"),
-        );
-        let took = fork(contestant, &format!("busy-{round}"));
+        ramet.sh("", "sync");
+        let writing = time(|| {
+            ramet.sh("", &format!("dd if=random of={root}/main/written-{round} bs=1M status=none"))
+        });
+        let took = writing + fork(contestant, &format!("busy-{round}"));
         ramet.sh("", &format!("cmp random {root}/busy-{round}/written-{round}"));
         took
     });
-    report.row(
-        "the same after 256 MiB of unsynced writes",
-        ours,
-        "btrfs snapshot",
-        theirs,
-        Target::Ratio(0.25),
-    );
+    report.row("write 256 MiB, and then fork", ours, "the same on btrfs", theirs, Target::None);
 }

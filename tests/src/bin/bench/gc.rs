@@ -47,8 +47,12 @@ impl Image {
 
 /// By the local disk's own account, without the ballast, which is the fixed overhead.
 fn stored(ramet: &Ramet) -> Figure {
+    Figure::bytes(stored_bytes(ramet))
+}
+
+fn stored_bytes(ramet: &Ramet) -> u64 {
     let du = ramet.try_sh("", "du -sB1 --exclude=ballast store | cut -f1");
-    Figure::bytes(du.stdout.trim().parse().unwrap())
+    du.stdout.trim().parse().unwrap()
 }
 
 pub fn space(report: &mut Report) {
@@ -56,17 +60,26 @@ pub fn space(report: &mut Report) {
     let ramet = start();
     ramet.ok("create app");
     let mut image = Image::create(&ramet.path("app/main/image"), 1024);
-    for _ in 0..10 * image.blocks {
-        image.overwrite_one();
-    }
-    image.file.sync_all().unwrap();
+    let (is_over, began) = (AtomicBool::new(false), std::time::Instant::now());
+    let peak = std::thread::scope(|scope| {
+        let sample = || {
+            std::thread::sleep(Duration::from_millis(250));
+            (!is_over.load(Ordering::Relaxed)).then(|| stored_bytes(&ramet))
+        };
+        let peak = scope.spawn(move || std::iter::from_fn(sample).max().unwrap());
+        (0..10 * image.blocks).for_each(|_| _ = image.overwrite_one());
+        image.file.sync_all().unwrap();
+        is_over.store(true, Ordering::Relaxed);
+        peak.join().unwrap()
+    });
+    println!("  the overwrites took {:.0?}", began.elapsed());
     let live = Figure::bytes(1 << 30);
     report.row(
-        "1 GiB overwritten 10 times, at the last write",
-        stored(&ramet),
+        "1 GiB overwritten 10 times, at the peak",
+        Figure::bytes(peak),
         "the file",
         live,
-        Target::None,
+        Target::Ratio(2.0),
     );
     ramet.ok("gc");
     report.row("the same, after gc", stored(&ramet), "the file", live, Target::Ratio(1.2));

@@ -1,4 +1,4 @@
-//! Everyday tools inside a Debian guest: its root disk and `/workspace`, beside a tmpfs of the same guest.
+//! Everyday tools inside a Debian guest: in `/workspace`, beside its root disk.
 
 use std::time::Duration;
 
@@ -7,41 +7,60 @@ use ramet_tests::{Ramet, python_repository, repository};
 use crate::measure::{medians, start};
 use crate::report::{Report, Target};
 
-/// What a row calls each place, and where the guest has it. The last is the peer.
-const PLACES: [(&str, &str); 3] =
-    [("root disk", "/srv"), ("/workspace", "/workspace"), ("the guest's tmpfs", "/dev/shm")];
+const PLACES: [&str; 2] = ["/workspace", "/srv"];
 
 pub fn run(report: &mut Report) {
     let ramet = start();
     println!("  under {}", ramet.json("status")["machines"]["name"]);
     python_repository(&ramet, &ramet.dir().join("library"));
     // Packed objects and no bytecode keep an emulated guest's share of the work to minutes.
+    let tools = repository().join("target/tools");
     let prepare = format!(
         "git -C library rm -rq --ignore-unmatch '*.pyc'; git -C library commit -q --allow-empty -m 'No bytecode'
          git clone -q --depth 1 file://$PWD/library clone
+         git -C clone branch moved $(git -C clone commit-tree -m Moved $(printf '040000 tree %s\\tmoved' $(git -C clone rev-parse HEAD:) | git -C clone mktree))
          tar -C clone --exclude=./.git -cf library.tar .; tar -C clone -cf git.tar .git
-         ramet create app; ramet vm create app --memory 1G --image {:?}
-         for name in library git; do ramet vm exec app -- sh -c \"cat >/dev/shm/$name.tar\" <$name.tar; done",
-        repository().join("target/tools/debian.tar")
+         mkdir site; (cd site; echo '{{}}' >package.json; {tools:?}/node/bin/node {tools:?}/node/bin/npm install --silent --cache ../cache express@4.21.2 lodash@4.17.21)
+         tar -cf npm.tar cache site/package*.json -C {tools:?} node/bin node/lib
+         ramet create app; ramet vm create app --memory 1G --image {tools:?}/debian.tar
+         for name in library git; do ramet vm exec app -- sh -c \"cat >/dev/shm/$name.tar\" <$name.tar; done
+         ramet vm exec app -- tar --no-same-owner -xC /opt <npm.tar"
     );
     ramet.sh("", &prepare);
-    let mut rows = |what: &str, [disk, workspace, memory]: [_; 3]| {
-        for (timing, (place, _)) in [disk, workspace].into_iter().zip(PLACES) {
-            report.row(&format!("{what}, {place}"), timing, PLACES[2].0, memory, Target::None);
-        }
+    let mut row = |what: &str, rounds: usize, work: &str, target: Target| {
+        let [ours, theirs] = medians(rounds, |place, _| time_inside(&ramet, place, work));
+        report.row(what, ours, "its root disk", theirs, target);
     };
+    let both = |work: &str| (0..2).for_each(|place| _ = time_inside(&ramet, place, work));
 
-    // One round, since an emulated one takes a good part of a minute.
-    let untar = "tar --no-same-owner -xf /dev/shm/library.tar; sync -f .";
-    rows("untar the library and sync", medians(1, |place, _| time_inside(&ramet, place, untar)));
+    // One round each, since an emulated one takes a good part of a minute.
+    row(
+        "untar the library and sync",
+        1,
+        "tar --no-same-owner -xf /dev/shm/library.tar; sync -f .",
+        Target::Ratio(3.5),
+    );
 
     // The first run reads every file, and so also checks the untar.
     let status = r#"changes=$(git status --porcelain); test -z "$changes""#;
-    for place in 0..PLACES.len() {
-        time_inside(&ramet, place, &format!("tar --no-same-owner -xf /dev/shm/git.tar; {status}"));
-        time_inside(&ramet, place, status);
-    }
-    rows("warm git status", medians(7, |place, _| time_inside(&ramet, place, status)));
+    both(&format!("tar --no-same-owner -xf /dev/shm/git.tar; {status}; {status}"));
+    row("warm git status", 7, status, Target::None);
+    row(
+        "git checkout of another tree, and sync",
+        1,
+        "git checkout -q moved; sync -f .",
+        Target::Ratio(2.0),
+    );
+    both(&format!("{status}; test -f moved/os.py; mkdir site; cp /opt/site/* site"));
+    let npm = "cd site; export PATH=/opt/node/bin:$PATH npm_config_cache=/opt/cache; npm";
+    both(&format!("{npm} --version >/dev/null"));
+    row(
+        "npm install from a local cache, and sync",
+        1,
+        &format!("{npm} install --offline --silent --no-audit; sync -f ."),
+        Target::Ratio(2.0),
+    );
+    both("test -f site/node_modules/lodash/zip.js");
 }
 
 /// The time of `work` in a place's copy of the library, by the guest's clock: without that of `vm exec`.
@@ -49,8 +68,7 @@ fn time_inside(ramet: &Ramet, place: usize, work: &str) -> Duration {
     let script = format!(
         "mkdir -p library; cd library; began=$EPOCHREALTIME; {work}; echo $began $EPOCHREALTIME"
     );
-    let shown =
-        ramet.ok(["vm", "exec", "app", "-C", PLACES[place].1, "--", "bash", "-ec", &script]);
+    let shown = ramet.ok(["vm", "exec", "app", "-C", PLACES[place], "--", "bash", "-ec", &script]);
     let (began, ended) = shown.trim().split_once(' ').unwrap();
     Duration::from_secs_f64(ended.parse::<f64>().unwrap() - began.parse::<f64>().unwrap())
 }

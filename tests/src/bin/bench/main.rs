@@ -16,6 +16,7 @@ mod machines;
 mod measure;
 mod mount;
 mod nbd;
+mod pause;
 mod peers;
 mod promote;
 mod record;
@@ -48,13 +49,15 @@ const FAMILIES: &[Family] = &[
     ("files", "tar, git and rm on the mount", mount::files),
     ("data", "large files and small syncs on the mount", mount::data),
     ("build", "a compiler on the mount", mount::build),
+    ("bindfs", "the mount beside bindfs", mount::bindfs),
     ("peers", "the mount beside other FUSE file systems", mount::peers),
     ("s3", "s5cmd against the gateway and against MinIO", s3::run),
     ("s3-memory", "the gateway's memory under a huge PUT and a crowd", s3::memory),
     ("nbd", "random 4 KiB requests over NBD", nbd::run),
     ("machines", "forks of a running 512 MiB guest", machines::run),
+    ("pause", "how long a checkpoint stops a guest, beside the last release", pause::run),
     ("sandboxes", "sandboxes made by E2B's SDK", sandboxes::run),
-    ("guest-files", "tar and git status inside a Debian guest", guest_files::run),
+    ("guest-files", "tar, npm and git inside a Debian guest", guest_files::run),
     ("egress", "a download through a guest's proxy", egress::run),
     ("attach", "requests to attach to a remote, and to publish", remote::attach),
     ("remote", "writing with a remote, and cold reads from it", remote::data),

@@ -1,16 +1,48 @@
 //! Timing, and the stores and trees that benchmarks run on.
 
 use std::io::{BufWriter, Write};
-use std::process::Stdio;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-use ramet_tests::{Arguments, Ramet};
+use ramet_tests::{Arguments, Outcome, Ramet};
 
 /// A new store with a running daemon, and time enough for any benchmark.
 pub fn start() -> Ramet {
     let ramet = Ramet::with_deadline(Duration::from_secs(3600));
     ramet.serve("");
     ramet
+}
+
+/// This binary and the last release's, each with a daemon and the volume `app`.
+pub struct Releases([(PathBuf, Ramet); 2]);
+
+impl Releases {
+    pub fn start() -> Option<Self> {
+        let Some(released) = std::env::var_os("RAMET_RELEASED") else {
+            println!(
+                "not run: the row beside the last release, since $RAMET_RELEASED does not name that binary"
+            );
+            return None;
+        };
+        let sides = Self(
+            [ramet_tests::binary(), released.into()].map(|binary| (binary, Ramet::unstarted())),
+        );
+        for (side, arguments) in [0, 1]
+            .into_iter()
+            .flat_map(|side| [(side, "serve --detach --s3 127.0.0.1:0"), (side, "create app")])
+        {
+            Outcome::of(&mut sides.command(side, arguments)).ok();
+        }
+        Some(sides)
+    }
+
+    pub fn command(&self, side: usize, arguments: &str) -> Command {
+        let (binary, ramet) = &self.0[side];
+        let mut command = ramet.program(binary);
+        command.arg("--store").arg(ramet.store()).args(arguments.split(' '));
+        command
+    }
 }
 
 pub fn time<T>(work: impl FnOnce() -> T) -> Duration {

@@ -70,12 +70,14 @@ pub fn files(report: &mut Report) {
     library_archive(&ramet);
     let pair = Pair::new(&ramet);
     pair.row(report, "untar the library", ["", UNTAR, CHECK_TREE], Target::None);
-    let commit = "git init -q && git add -A && git -c gc.auto=0 commit -qm library";
+    let git = ramet_tests::repository().join("target/tools/git/bin/git");
+    let commit =
+        &*format!("{git:?} init -q && {git:?} add -A && {git:?} -c gc.auto=0 commit -qm library");
     pair.row(
         report,
-        "git init, add, commit",
+        "git init, add, commit, with git 2.47",
         ["", commit, "git fsck --connectivity-only"],
-        Target::Ratio(1.9),
+        Target::Ratio(1.4),
     );
     pair.row(
         report,
@@ -154,25 +156,32 @@ pub fn build(report: &mut Report) {
     );
 }
 
-/// The same untar on other FUSE file systems, one at a time.
+/// The same untar on another FUSE file system.
+fn race(report: &mut Report, ramet: &Ramet, name: &str, peer: &Peer, rounds: usize, ratio: f64) {
+    let [ours, theirs] = medians(rounds, |contestant, round| {
+        let at = [&ramet.path("app/main"), &peer.root][contestant]
+            .join(format!("{}-{round}", &name[..4]));
+        let took = time_script(ramet, &at, UNTAR);
+        script(ramet, &at, CHECK_TREE);
+        took
+    });
+    report.row("untar the library", ours, name, theirs, Target::Ratio(ratio));
+}
+
+pub fn bindfs(report: &mut Report) {
+    let ramet = start();
+    library_archive(&ramet);
+    ramet.ok("create app");
+    race(report, &ramet, "bindfs", &Peer::bindfs(&ramet), 5, 0.2);
+}
+
 pub fn peers(report: &mut Report) {
     let servers = Servers::start();
     let ramet = &servers.ramet;
     library_archive(ramet);
     let pair = Pair::new(ramet);
-    let mut race = |name: &str, peer: &Peer, rounds, ratio| {
-        let [ours, theirs] = medians(rounds, |contestant, round| {
-            let at =
-                [&pair.roots[0], &peer.root][contestant].join(format!("{}-{round}", &name[..4]));
-            let took = time_script(ramet, &at, UNTAR);
-            script(ramet, &at, CHECK_TREE);
-            took
-        });
-        report.row("untar the library", ours, name, theirs, Target::Ratio(ratio));
-    };
-    race("bindfs", &Peer::bindfs(ramet), 3, 0.75);
-    race("rclone mount on MinIO", &Peer::rclone(&servers), 1, 0.15);
+    race(report, ramet, "rclone mount on MinIO", &Peer::rclone(&servers), 1, 0.15);
     let seaweedfs = Peer::seaweedfs(ramet);
-    race("SeaweedFS mount", &seaweedfs, 1, 0.15);
+    race(report, ramet, "SeaweedFS mount", &seaweedfs, 1, 0.15);
     pair.report_memory(report, "SeaweedFS, server and mount", seaweedfs.peak_memory_bytes());
 }
