@@ -21,7 +21,7 @@ struct Plan {
     /// The side that wins each conflict over a path
     #[arg(long, value_name = "SIDE")]
     prefer: Option<Side>,
-    /// The side that wins if both changed the machine
+    /// The side whose machine the target has afterwards
     #[arg(long, value_name = "SIDE")]
     machine: Option<Side>,
     /// Discard the target's own changes, so that it equals the source

@@ -102,7 +102,7 @@ pub struct Promote {
     pub dry_run: bool,
     /// The side that wins each conflict over a path.
     pub prefer: Option<Side>,
-    /// The side that wins if both changed the machine.
+    /// The side whose machine the target has afterwards.
     pub machine: Option<Side>,
     /// Discards the target's own changes.
     pub replace: bool,

@@ -80,9 +80,9 @@ impl<'a> Plan<'a> {
         let has_open_orphan = orphans.into_iter().any(|ino| into.holds().lock().is_held(ino));
         let (source_guest, target_guest) = (Guest::of(from, &source)?, Guest::of(into, &target)?);
         // Whether the target's machine may go is for a merge to decide.
-        let would_cost_memory = || {
+        let would_cost_machine = || {
             Ok::<_, Error>(
-                target_guest.has_memory()
+                (target_guest.has_memory() || how.machine == Some(Side::Target))
                     && machines_differ([(&source, source_guest), (&target, target_guest)])?,
             )
         };
@@ -95,7 +95,7 @@ impl<'a> Plan<'a> {
                 if is_whole
                     && base.0.is(&target.0)
                     && !has_open_orphan
-                    && !would_cost_memory()? =>
+                    && !would_cost_machine()? =>
             {
                 Method::FastForward
             }
@@ -255,7 +255,8 @@ impl<'a> Plan<'a> {
         } else if self.source_guest.runs
             || (is_touched(BASE, SOURCE)? && is_touched(TARGET, SOURCE)?)
         {
-            if selection.is_everything() && is_idle()? {
+            let may_take = machine != Some(Side::Target);
+            if may_take && selection.is_everything() && is_idle()? {
                 takes_machine = true;
             } else if !selection.has_machine() {
                 notes.leaves_machine_out = is_changed(BASE, SOURCE)?;
@@ -269,7 +270,7 @@ impl<'a> Plan<'a> {
                 });
                 takes_machine = machine == Some(Side::Source);
             } else {
-                takes_machine = true;
+                (takes_machine, notes.leaves_machine_out) = (may_take, !may_take);
             }
         }
         notes.left_out = effect.left_out()?;

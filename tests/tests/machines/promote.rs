@@ -100,7 +100,18 @@ pub fn a_promote_of_files_leaves_the_targets_machine_running(lab: &Lab) {
         "ramet branch app/try-4 cold; ramet vm stop app/cold; touch store.mnt/app/cold/late",
     );
     lab.ok("promote app/cold --into try-4");
-    assert_eq!(lab.ask_witness("try-4"), (secret, 2));
+    assert_eq!(lab.ask_witness("try-4"), (secret.clone(), 2));
     lab.inside("try-4", "test -e late");
+
+    // The target's machine stays if it is chosen, though only the source's has changed: running, and stopped.
+    for (round, asked) in [("running", Some((secret, 3))), ("stopped", None)] {
+        lab.ok(format!("branch app/try-4 {round}"));
+        lab.inside(round, &format!("touch /theirs {round}"));
+        let done = lab.json(format!("promote app/{round} --into try-4 --machine target"));
+        assert_eq!(done["processes_ended"], false);
+        assert_eq!(asked.is_some().then(|| lab.ask_witness("try-4")), asked);
+        lab.inside("try-4", &format!("test -e {round} -a ! -e /theirs"));
+        lab.ok("vm stop app/try-4");
+    }
     lab.check_root_disk("main");
 }
