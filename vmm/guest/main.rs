@@ -3,9 +3,11 @@
 
 mod boot;
 mod channel;
+mod direct;
 mod dns;
 mod errand;
 mod exec;
+mod foresight;
 mod job;
 mod ports;
 mod proxy;

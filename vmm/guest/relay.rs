@@ -4,7 +4,8 @@
 //!   INIT is said again and its reply dropped.
 //! - Once the relay is held and drained, no request is in flight. New ones wait in the guest, and go
 //!   to whichever host wakes it.
-//! - Notifications have their own thread: one may wait for a lock that a request holds.
+//! - Notifications have their own thread: one may wait for a lock that a request holds. So have the
+//!   [direct](crate::direct) writes that wait for pages, since a notification may wait for them.
 
 use std::collections::{HashMap, HashSet};
 use std::fs::{self, File};
@@ -13,9 +14,12 @@ use std::os::fd::AsRawFd;
 use std::sync::{Arc, Condvar, Mutex, PoisonError, mpsc};
 use std::thread;
 
+use crate::direct::{Direct, Pages};
+use crate::foresight::Foresight;
 use crate::watchers::Watchers;
-use crate::wire::locks::{INTERRUPT, Locks, Then};
-use crate::wire::{Stream, Tag, fuse};
+use crate::wire::fuse::{self, op};
+use crate::wire::locks::{Locks, Then};
+use crate::wire::{Message, Stream, Tag};
 use crate::{context, lock, stale, sys};
 
 #[derive(Default)]
@@ -26,8 +30,17 @@ struct Relay {
     flags: u64,
     watchers: Watchers,
     locks: Locks,
+    foresight: Mutex<Foresight>,
+    direct: Mutex<Direct>,
+    detours: mpsc::Sender<(Pages, Detour)>,
     state: Mutex<State>,
     changed: Condvar,
+}
+
+/// What goes on its way once the kernel has dropped some pages.
+enum Detour {
+    Request(Vec<u8>),
+    Reply(Vec<u8>),
 }
 
 #[derive(Default)]
@@ -46,6 +59,7 @@ impl Mounts {
         let relay = known.clone().map_or_else(|| Relay::mount(directory, flags), Ok)?;
         lock(&self.0).insert(directory.to_owned(), relay.clone());
 
+        lock(&relay.foresight).clear();
         let mut state = lock(&relay.state);
         if let Some(init) = &state.init {
             stream.send(Tag::Bytes, init)?;
@@ -104,16 +118,21 @@ impl Relay {
         let options =
             format!("fd={fd},rootmode=40000,user_id=0,group_id=0,allow_other,default_permissions");
         sys::mount("ramet", directory, "fuse", flags, &options)?;
+        let (detours, waiting) = mpsc::channel();
         let relay = Arc::new(Self {
             device,
             flags,
             watchers: Watchers::start(directory.into()),
             locks: Locks::default(),
+            foresight: Mutex::default(),
+            direct: Mutex::default(),
+            detours,
             state: Mutex::default(),
             changed: Condvar::new(),
         });
-        let collector = relay.clone();
+        let (collector, dropper) = (relay.clone(), relay.clone());
         thread::spawn(move || collector.collect());
+        thread::spawn(move || dropper.take_detours(waiting));
         Ok(relay)
     }
 
@@ -135,8 +154,17 @@ impl Relay {
             };
             self.locks.note(request);
             // Every request is quick, and the freezer's signal must not abort one.
-            if fuse::opcode(request) != Some(INTERRUPT) {
-                self.send(request);
+            if fuse::opcode(request) == Some(op::INTERRUPT) {
+                continue;
+            }
+            let foreseen = lock(&self.foresight).answer(request);
+            let stale = lock(&self.direct).note(request);
+            match (foreseen, stale) {
+                (Some(reply), _) => self.tell(&reply),
+                (_, Some(pages)) => {
+                    drop(self.detours.send((pages, Detour::Request(request.into()))))
+                }
+                _ => self.send(request),
             }
         }
     }
@@ -148,7 +176,7 @@ impl Relay {
             .changed
             .wait_while(lock(&self.state), barred)
             .unwrap_or_else(PoisonError::into_inner);
-        if opcode == Some(fuse::INIT) {
+        if opcode == Some(op::INIT) {
             state.init = Some(request.to_vec());
         }
         let answered = opcode.is_some_and(fuse::is_answered);
@@ -165,28 +193,56 @@ impl Relay {
         let (queue, notifications) = mpsc::channel();
         let (relay, acknowledger) = (self.clone(), stream.clone());
         thread::spawn(move || relay.notify(&notifications, &acknowledger));
-        let mut negotiated = resumed;
-        while let Some(mut message) = stream.receive() {
-            match fuse::unique(&message.payload) {
-                None | Some(0) => drop(queue.send(message.payload)),
-                Some(unique) => {
-                    if !std::mem::replace(&mut negotiated, true) {
-                        limit_sizes(&mut message.payload);
-                    }
-                    let mut again = None;
-                    match self.locks.answered(unique, message.payload) {
-                        // The kernel refuses the reply to a request whose process was killed.
-                        Then::Deliver(reply) => drop((&self.device).write(&reply)),
-                        Then::DeliverInOrder(reply) => drop(queue.send(reply)),
-                        Then::AskAgain(request) => again = Some((self.clone(), request)),
-                    }
-                    let mut state = lock(&self.state);
-                    state.in_flight.remove(&unique);
-                    again.map(|(relay, request)| thread::spawn(move || relay.send(&request)));
-                    if state.held {
-                        self.changed.notify_all();
-                    }
+        let (relay, mut negotiated) = (self.clone(), resumed);
+        stream.pour(move |Message { mut payload, .. }| match fuse::unique(&payload) {
+            None | Some(0) => {
+                lock(&relay.foresight).clear();
+                drop(queue.send(payload));
+            }
+            Some(unique) => {
+                if !std::mem::replace(&mut negotiated, true) {
+                    limit_sizes(&mut payload);
                 }
+                relay.take_reply(unique, payload, &queue);
+            }
+        });
+    }
+
+    fn take_reply(self: &Arc<Self>, unique: u64, reply: Vec<u8>, queue: &mpsc::Sender<Vec<u8>>) {
+        let mut again = None;
+        match self.locks.answered(unique, reply) {
+            Then::Deliver(reply) => self.reply(reply),
+            Then::DeliverInOrder(reply) => drop(queue.send(reply)),
+            Then::AskAgain(request) => again = Some((self.clone(), request)),
+        }
+        let mut state = lock(&self.state);
+        state.in_flight.remove(&unique);
+        again.map(|(relay, request)| thread::spawn(move || relay.send(&request)));
+        if state.held {
+            self.changed.notify_all();
+        }
+    }
+
+    fn reply(&self, mut reply: Vec<u8>) {
+        lock(&self.foresight).learn(&reply);
+        let stale = lock(&self.direct).answered(&mut reply);
+        match stale {
+            Some(pages) => drop(self.detours.send((pages, Detour::Reply(reply)))),
+            None => self.tell(&reply),
+        }
+    }
+
+    /// The kernel refuses the reply to a request whose process was killed, and news of a file that it has not cached.
+    fn tell(&self, message: &[u8]) {
+        let _ = (&self.device).write(message);
+    }
+
+    fn take_detours(&self, detours: mpsc::Receiver<(Pages, Detour)>) {
+        for (pages, detour) in detours {
+            stale::drop_pages(&self.device, pages);
+            match detour {
+                Detour::Request(request) => self.send(&request),
+                Detour::Reply(reply) => self.tell(&reply),
             }
         }
     }
@@ -194,9 +250,10 @@ impl Relay {
     /// With no stream to answer them, as when a shared ref has been deleted, requests fail and do not hang.
     fn fail_in_flight(&self) {
         const EIO: i32 = 5;
+        lock(&self.foresight).clear();
         for unique in lock(&self.state).in_flight.drain() {
             self.locks.forget(unique);
-            let _ = (&self.device).write(&fuse::error_reply(unique, EIO));
+            self.reply(fuse::error_reply(unique, EIO));
         }
         self.changed.notify_all();
     }
@@ -205,8 +262,7 @@ impl Relay {
         let mut count = 0;
         for first in notifications {
             for notification in std::iter::once(first).chain(notifications.try_iter().take(1024)) {
-                // The kernel refuses news of a file that it has not cached.
-                let _ = (&self.device).write(&notification);
+                self.tell(&notification);
                 if fuse::unique(&notification).is_none_or(|unique| unique == 0) {
                     self.watchers.hear(&notification);
                     count += 1;

@@ -10,7 +10,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use crate::direct::Pages;
 use crate::sys;
+use crate::wire::fuse;
 
 pub const INVAL_INODE: u32 = 2;
 pub const INVAL_ENTRY: u32 = 3;
@@ -54,7 +56,7 @@ pub fn forget(directory: &str, flags: u64, device: &File) -> io::Result<()> {
         notify(device, INVAL_ENTRY, &body.concat());
     }
     for node in nodes {
-        notify(device, INVAL_INODE, [node, 0, 0].map(u64::to_le_bytes).as_flattened());
+        drop_pages(device, [node, 0, 0]);
     }
     // Before Linux 6.2 an expired name is dropped, and `getcwd` fails until it is looked up again.
     paths.iter().for_each(|path| drop(fs::symlink_metadata(path)));
@@ -78,8 +80,12 @@ pub fn list(directory: PathBuf) -> impl Iterator<Item = PathBuf> {
     fs::read_dir(directory).into_iter().flatten().flatten().map(|entry| entry.path())
 }
 
+/// Drops a node's attributes too. A length of 0 means "to the end".
+pub fn drop_pages(device: &File, pages: Pages) {
+    notify(device, INVAL_INODE, pages.map(u64::to_le_bytes).as_flattened());
+}
+
 fn notify(mut device: &File, code: u32, body: &[u8]) {
-    let length = u32::try_from(16 + body.len()).unwrap_or(0);
     // The kernel refuses news of what it has dropped meanwhile.
-    let _ = device.write(&[&length.to_le_bytes()[..], &code.to_le_bytes(), &[0; 8], body].concat());
+    let _ = device.write(&fuse::reply(0, code.cast_signed(), body));
 }

@@ -17,10 +17,8 @@ use std::time::Duration;
 
 use crate::stale::{self, INVAL_ENTRY, INVAL_INODE};
 use crate::sys;
+use crate::wire::fuse::{self, HEADER_BYTES, op};
 
-const GETATTR: u8 = 3;
-const SETATTR: u8 = 4;
-const HEADER_BYTES: usize = 40;
 /// Changes that come within this time are passed on together.
 const GATHERING: Duration = Duration::from_millis(50);
 /// Beyond this many at once, the rest are dropped, as inotify's own are.
@@ -65,26 +63,26 @@ impl Watchers {
 
     /// Takes a notification that the kernel has just had.
     pub fn hear(&self, notification: &[u8]) -> Option<()> {
-        let word = |at: usize| Some(u64::from_le_bytes(*notification.get(at..)?.first_chunk()?));
-        let name = match u32::from_le_bytes(*notification.get(4..)?.first_chunk()?) {
+        let name = match fuse::opcode(notification)? {
             INVAL_ENTRY => Some(notification.get(32..notification.len() - 1)?.into()),
             INVAL_INODE => None,
             _ => return None,
         };
-        self.changes.try_send((word(16)?, name)).ok()
+        self.changes.try_send((fuse::node(notification)?, name)).ok()
     }
 
     /// What the host gets of a request of the kernel's. The two that are swapped have the same reply.
     pub fn disarm<'a>(&self, request: &'a mut [u8]) -> &'a [u8] {
-        const LENGTH: u8 = 56;
+        const LENGTH: u32 = 56;
         let is_ours =
             request.get(32..36) == Some(&self.thread.load(Ordering::SeqCst).to_le_bytes());
-        if !is_ours || request[4] != SETATTR || request.len() < LENGTH.into() {
+        if !is_ours || fuse::opcode(request) != Some(op::SETATTR) || request.len() < LENGTH as usize
+        {
             return request;
         }
-        request[..5].copy_from_slice(&[LENGTH, 0, 0, 0, GETATTR]);
+        request[..8].copy_from_slice([LENGTH, op::GETATTR].map(u32::to_le_bytes).as_flattened());
         request[HEADER_BYTES..].fill(0);
-        &request[..LENGTH.into()]
+        &request[..LENGTH as usize]
     }
 }
 

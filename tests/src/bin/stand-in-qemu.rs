@@ -134,7 +134,7 @@ impl Guest {
                 let _ = self.write_note().and_then(|()| self.disk.sync_data());
             }
             Request::Mount { .. } => {
-                let words = [56, fuse::INIT, 1, 0, 0, 0, 0, 0, 0, 0, 7, 31, 1 << 17, 0];
+                let words = [56, fuse::op::INIT, 1, 0, 0, 0, 0, 0, 0, 0, 7, 31, 1 << 17, 0];
                 stream.send(Tag::Bytes, words.map(u32::to_le_bytes).as_flattened())?;
                 stream.receive();
                 stream.send_number(Tag::Done, 0)?;

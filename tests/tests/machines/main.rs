@@ -21,6 +21,7 @@ mod lab;
 mod locks;
 mod nbd;
 mod network;
+mod new_files;
 mod ports;
 mod promote;
 mod refusals;

@@ -17,7 +17,7 @@ use parking_lot::{Condvar, Mutex};
 
 use super::Far;
 use super::line::{BEAT, Line};
-use crate::wire::locks::{INTERRUPT, Locks, Then};
+use crate::wire::locks::{Locks, Then};
 use crate::wire::{Tag, fuse};
 
 /// A line that brings nothing for this long is lost.
@@ -164,7 +164,7 @@ impl Shared {
                 Ok(length @ 1..) => {
                     let request = &buffer[..length];
                     self.locks.as_ref().map(|locks| locks.note(request));
-                    if fuse::opcode(request) != Some(INTERRUPT) {
+                    if fuse::opcode(request) != Some(fuse::op::INTERRUPT) {
                         self.send(request);
                     }
                 }

@@ -3,20 +3,15 @@
 //! The FUSE library trusts its kernel: it asserts on lengths and allocates what a request asks for.
 //! Neither a guest nor a client on the network is trusted, so only requests that an honest one could send get through.
 
-use crate::wire::fuse::{self, INIT};
+use crate::wire::fuse::op::{INIT, READ, READDIR, READDIRPLUS, WRITE};
+use crate::wire::fuse::{self, HEADER_BYTES};
 
-const HEADER_BYTES: usize = 40;
 const WRITE_HEADER_BYTES: usize = HEADER_BYTES + 40;
 /// Where the size lies in a read or a write.
 const SIZE_OFFSET: usize = HEADER_BYTES + 16;
 
 /// Offered a later one, the library waits for a second INIT, for as long as the guest likes.
 const MAJOR_VERSION: usize = 7;
-
-const READ: u32 = 15;
-const WRITE: u32 = 16;
-const READDIR: u32 = 28;
-const READDIRPLUS: u32 = 44;
 
 /// What to do with a request.
 #[derive(Debug, PartialEq)]
@@ -29,8 +24,7 @@ pub enum Verdict {
 
 /// `first` says that nothing has come before, which is when INIT is due.
 pub fn vet(request: &[u8], first: bool) -> Verdict {
-    let word =
-        |offset: usize| Some(u32::from_le_bytes(*request.get(offset..)?.first_chunk()?) as usize);
+    let word = |offset: usize| Some(fuse::u32_at(request, offset)? as usize);
     let whole = word(0) == Some(request.len())
         && (HEADER_BYTES..=fuse::MESSAGE_BYTES_MAX).contains(&request.len());
     let (Some(opcode), Some(unique), true) = (fuse::opcode(request), fuse::unique(request), whole)
@@ -63,8 +57,7 @@ mod tests {
     };
 
     use super::*;
-
-    const LOOKUP: u32 = 1;
+    use crate::wire::fuse::op::LOOKUP;
 
     fn request(opcode: u32, node: u64, body: &[u8]) -> Vec<u8> {
         let length = u32::try_from(HEADER_BYTES + body.len()).unwrap();

@@ -6,13 +6,9 @@
 use std::collections::HashMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use super::fuse;
+use super::fuse::op::{INTERRUPT, SETLK, SETLKW};
+use super::fuse::{self, HEADER_BYTES};
 
-const SETLK: u32 = 32;
-const SETLKW: u32 = 33;
-/// The opcode by which a kernel gives up a request.
-pub const INTERRUPT: u32 = 36;
-const HEADER_BYTES: usize = 40;
 const EINTR: i32 = 4;
 const EAGAIN: i32 = 11;
 
@@ -49,7 +45,7 @@ impl Locks {
                 self.all().insert(fuse::unique(request)?, Asking::UntilGranted(request.into()))
             }
             INTERRUPT => {
-                let target = u64::from_le_bytes(*request.get(HEADER_BYTES..)?.first_chunk()?);
+                let target = fuse::u64_at(request, HEADER_BYTES)?;
                 let mut all = self.all();
                 let asking = all
                     .get_mut(&target)

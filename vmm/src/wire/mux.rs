@@ -71,6 +71,8 @@ struct Flow {
     state: Mutex<FlowState>,
     readable: Condvar,
     credited: Condvar,
+    /// What the reader calls for each message, in place of waking a receiver.
+    arrived: Mutex<Option<Box<dyn FnMut() + Send>>>,
 }
 
 #[derive(Default)]
@@ -180,7 +182,10 @@ impl Mux {
                     state.received_bytes += payload.len() + OVERHEAD_BYTES;
                     state.inbox.push_back(Message { tag: Tag::decode(tag)?, payload });
                     drop(state);
-                    flow.readable.notify_one();
+                    match &mut *lock(&flow.arrived) {
+                        Some(arrived) => arrived(),
+                        None => flow.readable.notify_one(),
+                    }
                 }
                 (Kind::Credit, Some(flow)) => {
                     let credit = usize::try_from(Message { tag: Tag::Done, payload }.number()?)
@@ -265,6 +270,24 @@ impl Stream {
             let _ = self.write(Kind::Credit, 0, &(credit as u64).to_le_bytes());
         }
         Ok(message)
+    }
+
+    /// Has the reader itself give each message to `sink`, until the stream is closed. That saves waking a thread.
+    ///
+    /// The reader then waits for `sink`, and for the peer to read its credit. So only a guest may do this.
+    pub fn pour(self: &Arc<Self>, mut sink: impl FnMut(Message) + Send + 'static) {
+        let own = self.clone();
+        let mut pour = move || {
+            while let Ok(message) = own.receive_within(Duration::ZERO) {
+                sink(message);
+            }
+        };
+        let mut arrived = lock(&self.flow.arrived);
+        pour();
+        *arrived = Some(Box::new(pour));
+        drop(arrived);
+        drop(self.flow.readable.wait_while(lock(&self.flow.state), |state| !state.closed));
+        lock(&self.flow.arrived).take();
     }
 
     /// Whether either side has closed it.
