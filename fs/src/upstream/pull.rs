@@ -226,9 +226,6 @@ impl Workspaces {
         if how.dry_run || !done.conflicts.is_empty() {
             return Ok(done);
         }
-        if !done.changes.is_empty() {
-            files.edit(|edit| edit.discard_saved_state())?;
-        }
         let undo = branch.replace_locked_tree(lock, "pull into", Machine::Goes, |lock| {
             Ok(lock.take(&draft, "its pull")?)
         });

@@ -41,6 +41,26 @@ pub fn a_suspended_process_runs_on_after_its_host_is_destroyed(lab: &Lab) {
 }
 
 #[test]
+fn a_suspended_process_wakes_to_the_files_of_a_pull() {
+    let (lab, bucket) = (Lab::new("--hypervisor qemu"), Bucket::start(DEADLINE));
+    let put = |text: &str| {
+        std::fs::write(bucket.home.dir().join("note"), text).unwrap();
+        bucket.s5cmd("cp note s3://team/data/note");
+    };
+    put("old");
+    lab.ok("delete app --yes");
+    bucket.run(&lab, "create app --from s3://team/data").ok();
+    lab.create("");
+    let secret = lab.start_witness();
+    assert_eq!(lab.inside("main", "cat note"), "old");
+    lab.ok("vm suspend app");
+    put("newer");
+    lab.ok("pull app");
+    assert_eq!(lab.ask_witness("main"), (secret, 2));
+    assert_eq!(lab.inside("main", "cat note"), "newer");
+}
+
+#[test]
 fn a_guest_outwaits_a_bucket_that_is_down() {
     let (lab, bucket) = (Lab::new("--hypervisor qemu"), Bucket::start(DEADLINE));
     let set_down = |is_down| {
