@@ -2,7 +2,7 @@
 //!
 //! It is made with put-if-absent, so of two hosts that begin a remote at once, one decides whether it is encrypted.
 
-use super::bucket::{Bucket, failed};
+use super::bucket::{Bucket, VOLUMES, failed};
 use super::encrypted::Secret;
 use crate::{Error, Result};
 
@@ -22,18 +22,16 @@ pub fn enter(
     known: Option<Secret>,
 ) -> Result<Option<Secret>> {
     // A label that has been lost must not give way to one that opens nothing.
-    let is_unlabelled = || {
-        Ok::<_, Error>(
-            bucket.get(LABEL, None).map_err(failed)?.is_none()
-                && !bucket.list(super::bucket::VOLUMES).map_err(failed)?.is_empty(),
-        )
-    };
-    if key.is_some() && known.is_none() && is_unlabelled()? {
+    let needs_secret = |marker: &String| key.is_some() || hex::decode(marker).is_ok();
+    if known.is_none()
+        && bucket.get(LABEL, None).map_err(failed)?.is_none()
+        && bucket.list(VOLUMES).map_err(failed)?.iter().any(needs_secret)
+    {
         return Err(Error::Key(
             format!(
                 "it has volumes, and lacks the object `{LABEL}`, which holds the secret of an encrypted one"
             ),
-            "run `ramet remote set` on a host that uses it, which writes that again",
+            "run `ramet remote set URL --key-file FILE` on a host that uses it, which writes that again",
         ));
     }
     let new =

@@ -64,7 +64,9 @@ fn a_wrong_or_missing_key_is_refused_and_a_key_is_replaced_without_the_data() {
     assert_eq!(read(&second, "app/main/note"), "kept\n");
 
     sh("rm remote/ramet");
-    Ramet::start().fails(remote.set("--key-file @two")).says(1, &["lacks the object"]);
+    for flags in ["", "--key-file @two"] {
+        Ramet::start().fails(remote.set(flags)).says(1, &["lacks the object"]);
+    }
     second.ok(remote.set("--key-file @two"));
     Ramet::start().ok(remote.set("--key-file @two"));
 
