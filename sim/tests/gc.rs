@@ -2,11 +2,12 @@
 
 #![allow(clippy::unwrap_used)]
 
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use ramet_fs::{Files, Ino, NewBranches, NewCheckpoint, NewInode, Tree, Workspaces};
+use ramet_fs::{Error, Files, Ino, NewBranches, NewCheckpoint, NewInode, Tree, Workspaces};
 use ramet_sim::{Fault, Machine};
+use ramet_store::waiting::without_waiting;
 
 const FILE_BYTES: usize = 1 << 20;
 
@@ -74,6 +75,27 @@ fn a_fork_made_after_marking_outlives_its_source() {
     machine.disk.cut_power();
     let child = machine.start().unwrap().files("app", "child").unwrap().tree().unwrap();
     assert!(holds(&child, "kept", 2) && holds(&child, "later", 3));
+}
+
+#[test]
+fn a_writer_that_outruns_a_gc_waits_for_its_end() {
+    let (machine, workspaces, main) = start();
+    put(&main, "dead", 1);
+    unlink(&main, "dead");
+    put(&main, "hot", 2);
+    let ino = main.tree().unwrap().resolve(Ino::ROOT, b"hot").unwrap();
+    let (mut noise, files) = (vec![0; FILE_BYTES], main.clone());
+    fastrand::Rng::with_seed(1).fill(&mut noise);
+    let overwrite = move || without_waiting(|| files.write(ino, 0, &noise));
+    let (inside, (tell, told)) = (overwrite.clone(), mpsc::channel());
+    machine.disk.interrupt_freeing(0, move || {
+        tell.send((0..200).find_map(|done| Some((done, inside().err()?)))).unwrap();
+    });
+    collect(&workspaces, &main);
+    let (done, refusal) = told.try_recv().unwrap().expect("it never had to wait");
+    assert!(matches!(refusal, Error::Store(ramet_store::Error::WouldWait)), "{refusal}");
+    assert!(done > 100, "it had to wait after {done} MiB");
+    overwrite().unwrap();
 }
 
 #[test]

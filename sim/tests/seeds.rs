@@ -58,6 +58,8 @@ fn hosts_that_race_on_a_failing_bucket_lose_nothing() {
     for rare in [
         "crashes",
         "takeovers",
+        "direct forks",
+        "reads from a lender",
         "forgotten hosts",
         "destroyed hosts",
         "refs kept under a new name",

@@ -1,6 +1,6 @@
 //! Each kind of bucket, and the ways to name it and to get into it.
 
-use ramet_tests::{Azurite, Bucket, Minio, Outcome, Ramet, free_address};
+use ramet_tests::{Azurite, Bucket, Minio, Outcome, Ramet, binary, free_address};
 
 use super::{DEADLINE, Directory, outlives_its_host};
 
@@ -114,36 +114,33 @@ fn a_store_cannot_be_its_own_remote() {
 
 #[test]
 fn credentials_that_keep_expiring_never_interrupt_publishing() {
-    let (bucket, ramet) = (Bucket::start(DEADLINE), Ramet::start());
+    // Another daemon is the bucket, since its keys really end.
+    let (bucket, ramet) = (Ramet::start(), Ramet::start());
+    let endpoint =
+        bucket.sh("", r#"ramet create team >&2; eval "$(ramet env)"; printf $AWS_ENDPOINT_URL"#);
     let process = format!(
-        r#"echo "{{\"Version\": 1, \"AccessKeyId\": \"tester\", \"SecretAccessKey\": \"{}\", \"Expiration\": \"$(date -ud '4 sec' +%FT%T.%NZ)\"}}""#,
-        Bucket::SECRET
+        r#"test ! -e $0.fails || {{ rm $0.fails; exit 1; }}
+           end=$(date -ud '4 sec' +%FT%T.%NZ); eval "$({:?} --store {:?} env --expires 5s)"; echo $AWS_SECRET_ACCESS_KEY >>$0.secrets
+           echo "{{\"Version\": 1, \"AccessKeyId\": \"$AWS_ACCESS_KEY_ID\", \"SecretAccessKey\": \"$AWS_SECRET_ACCESS_KEY\", \"Expiration\": \"$end\"}}""#,
+        binary(),
+        bucket.store()
     );
     let config = format!(
-        "[default]\ncredential_process = sh {}/process\nendpoint_url = {}\n",
+        "[default]\ncredential_process = sh {}/process\nendpoint_url = {endpoint}\n",
         ramet.dir().display(),
-        bucket.proxy.endpoint
     );
     ramet.sh("", "mkdir .aws");
-    std::fs::write(
-        ramet.dir().join("process"),
-        format!("echo >>$0.calls\ntest ! -e $0.fails || {{ rm $0.fails; exit 1; }}\n{process}\n"),
-    )
-    .unwrap();
+    std::fs::write(ramet.dir().join("process"), process).unwrap();
     std::fs::write(ramet.dir().join(".aws/config"), config).unwrap();
     Outcome::of(ramet.command("remote set s3://team").env_clear().env("HOME", ramet.dir())).ok();
     ramet.sh(
         "",
-        "ramet create app; ramet set app durability=remote; touch process.fails
-         until [ $(wc -l <process.calls) -ge 6 ]; do date +%N | dd of=store.mnt/app/main/note conv=fsync status=none; done",
+        "ramet create app; ramet set app durability=remote; touch process.fails; end=$((SECONDS + 12))
+         while [ $SECONDS -lt $end ]; do date +%N | dd of=store.mnt/app/main/note conv=fsync status=none; done
+         test ! -e process.fails",
     );
     ramet.restart();
-    ramet.ok("sync");
-    assert!(
-        !std::fs::read_to_string(ramet.store().join("settings.json"))
-            .unwrap()
-            .contains(Bucket::SECRET)
-    );
+    ramet.sh("", "ramet sync; ! grep -Ff process.secrets store/settings.json");
 }
 
 #[test]
