@@ -19,7 +19,7 @@ pub const OWN_FAILURE: u8 = 125;
 pub const PIPE_CLOSED: u8 = 141;
 
 pub const OTHER_VERSION_HINT: &str =
-    "if the daemon is of another version, run `ramet stop` and try again";
+    "if the daemon is of another version, run `ramet restart`, or else `ramet stop`, and try again";
 
 /// Why a request failed.
 #[derive(Clone, Debug, Deserialize, Serialize, ToSchema, thiserror::Error)]

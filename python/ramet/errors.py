@@ -80,7 +80,7 @@ _CODES: dict[type[Error], tuple[str, ...]] = {
     StaleReview: ("stale_review",),
     NoSpace: ("no_space", "quota"),
     Timeout: ("timeout",),
-    Unavailable: ("stopped", "remote", "upstream", "overloaded"),
+    Unavailable: ("stopped", "remote", "upstream", "overloaded", "host_down"),
 }
 
 

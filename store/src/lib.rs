@@ -2,7 +2,7 @@
 //!
 //! The store knows keys, values and extents, and nothing of files or protocols. After a crash at
 //! any instant, each branch is a prefix of its transactions that holds at least all that was
-//! synced. `docs/design.md` gives the byte layouts and the reasoning.
+//! synced. `docs/design.md` gives the reasoning, and `docs/format.md` the byte layouts.
 
 mod address;
 mod anchor;
