@@ -12,7 +12,7 @@ use ramet_store::{Difference, Ref};
 use crate::files::Actor;
 use crate::keys::{ORPHANAGE, Parsed, Part};
 use crate::lease::Leases;
-use crate::view::{Change, Lock, View, Viewer};
+use crate::view::{Change, Lock, Locks, View, Viewer};
 use crate::{Error, Files, Ino, Inode, Result, Tree};
 
 #[derive(Default)]
@@ -21,6 +21,8 @@ pub(crate) struct Holds {
     pub staged: HashSet<Ino>,
     claims: HashMap<Ino, Claimant>,
     pub leases: Leases,
+    /// The file locks of views that are [about to come back](crate::LockReservation).
+    pub reserved: Locks,
     /// Told when a file lock may have become free.
     pub unlocked: Arc<Condvar>,
 }
@@ -52,9 +54,9 @@ impl Holds {
 
     /// A file lock that stands against one that a view wants. Another kernel's has no pid.
     pub fn lock_against(&self, actor: Actor, ino: Ino, wanted: &Lock) -> Option<Lock> {
-        self.viewers.iter().find_map(|viewer| {
-            let is_own = viewer.view.actor == actor;
-            let held = viewer.locks.against(ino, wanted, is_own)?;
+        let viewers = self.viewers.iter().map(|viewer| (&viewer.locks, viewer.view.actor == actor));
+        viewers.chain([(&self.reserved, false)]).find_map(|(locks, is_own)| {
+            let held = locks.against(ino, wanted, is_own)?;
             Some(Lock { pid: if is_own { held.pid } else { 0 }, ..held })
         })
     }

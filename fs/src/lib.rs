@@ -41,7 +41,7 @@ pub use ramet_store::{Collected, NewBranches, NewCheckpoint, RolledBack, Timesta
 pub use staged::Staged;
 pub use tree::{Entry, Tree};
 pub use verify::{Damage, Verified};
-pub use workspaces::Workspaces;
+pub use workspaces::{LockReservation, Workspaces};
 
 /// The names under [`Ino::MACHINE`] of a suspended machine's device state: where it counts, and
 /// where it is set aside for a moment. Without it a machine boots cold.

@@ -3,9 +3,11 @@
 //! When a command here returns, its change is synced and every view shows it.
 
 mod remote;
+mod reservation;
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -17,6 +19,7 @@ use ramet_store::{
 };
 
 use self::remote::confirm_deleted;
+pub use self::reservation::LockReservation;
 use crate::upstream::Upstreams;
 use crate::view::View;
 use crate::{Edit, Error, Files, Result};
@@ -34,6 +37,8 @@ pub struct Workspaces {
     pub(crate) directory: Option<PathBuf>,
     pub(crate) mount_points: Mutex<Vec<PathBuf>>,
     pub(crate) upstreams: Arc<Upstreams>,
+    /// Whether a [`LockReservation`] lives. It is read under a ref's holds.
+    pub(crate) reserves_locks: AtomicBool,
     background: Mutex<Option<Background>>,
 }
 
@@ -60,10 +65,19 @@ impl Workspaces {
     }
 
     fn bare(store: Arc<Store>) -> Self {
-        let (files, store_views, mount_points, background) = Default::default();
+        let (files, store_views, mount_points, reserves_locks, background) = Default::default();
         let upstreams = Arc::new(Upstreams::default());
         store.set_foreign_reader(upstreams.clone());
-        Self { store, files, store_views, directory: None, mount_points, upstreams, background }
+        Self {
+            store,
+            files,
+            store_views,
+            directory: None,
+            mount_points,
+            upstreams,
+            reserves_locks,
+            background,
+        }
     }
 
     /// The store.
@@ -143,8 +157,11 @@ impl Workspaces {
 
     /// The refs that a lease keeps from expiring.
     pub fn leased(&self) -> Vec<Files> {
-        let used = Vec::from_iter(self.files.lock().values().cloned());
-        used.into_iter().filter(Files::is_leased).collect()
+        self.all_used().into_iter().filter(Files::is_leased).collect()
+    }
+
+    fn all_used(&self) -> Vec<Files> {
+        self.files.lock().values().cloned().collect()
     }
 
     /// A volume's hidden tree, for durable state that must not fork or roll back.
@@ -195,10 +212,8 @@ impl Workspaces {
         offer: &[u8],
         new: &NewBranches,
     ) -> Result<Vec<RefInfo>> {
-        let made = from.reference().fork_offered(offer, new);
-        self.announce(Some(from.volume().id()), &[]);
-        let made = made?;
-        from.confirm_made(&made).map(|()| made)
+        let made = from.reference().fork_offered(offer, new)?;
+        self.confirm(from, &made).map(|()| made)
     }
 
     /// Gives a branch the tree of a checkpoint: the one named, else the one that it last made by

@@ -75,6 +75,12 @@ impl Team {
         self.bucket.run(ramet, "remote set s3://team/hosts").ok();
     }
 
+    /// Starts the daemon of the host that has joined at this place again, after it has ended.
+    pub fn restart(&self, host: usize, ramet: &Ramet) {
+        let keeper = self.keepers[host + 1].id();
+        ramet.sh("", &format!("nsenter -n -t {keeper} ramet --store $PWD/store serve --detach"));
+    }
+
     /// Pulls or plugs the cable between the other hosts and the one that has joined at this place, from 0.
     pub fn set_connected(&self, host: usize, is_connected: bool) {
         let (link, state) = (format!("fast{}", host + 2), if is_connected { "up" } else { "down" });

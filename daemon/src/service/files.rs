@@ -69,7 +69,9 @@ impl Service {
     }
 
     fn read_at(&self, at: &RefPath, file: &FilePath) -> Result<(Tree, Node)> {
-        locate(&self.open_for(at, file, (Read, "read"))?, file)
+        let files = self.open_for(at, file, (Read, "read"))?;
+        self.refresh(&files, false)?;
+        locate(&files, file)
     }
 
     fn copied(
@@ -264,7 +266,6 @@ impl Service {
             return owner.show_at(&source).and_then(|()| owner.change(&branch, "/copy", &request));
         }
         let CopyRequest { from_path, path: to, delete, preserve, .. } = request;
-        self.refresh(&self.find(&source, "read")?.0, false)?;
         let (tree, top) = self.read_at(&source, &from_path)?;
         let options = CopyOptions {
             to: to.0,

@@ -1,13 +1,16 @@
 //! What other hosts ask of this one. A visitor is never this store's owner: it has a key's rights at most.
 
 use std::sync::Arc;
+use std::thread;
+use std::time::{Duration, Instant};
 
 use ramet_fs::Files;
 use ramet_protocol::audit::Door;
 use ramet_protocol::keys::Right;
 use ramet_protocol::refs::RefPath;
 use ramet_protocol::{Error, Result};
-use ramet_store::{RefId, VolumeId};
+use ramet_store::remote::HostId;
+use ramet_store::{RefId, VolumeId, waiting};
 
 use super::changes::current_tree;
 use super::{Caller, Service};
@@ -15,6 +18,9 @@ use crate::state::Daemon;
 use crate::state::grant::Grant;
 use crate::state::keys::Key;
 use crate::state::peers::{Target, Visitor};
+
+/// How long a branch takes no change, while it waits for the host that has asked for it.
+const HANDOVER: Duration = Duration::from_secs(30);
 
 /// Whom another host has vouched for.
 #[derive(Clone, Copy, PartialEq)]
@@ -26,17 +32,18 @@ pub(super) enum Visit {
 /// A host that has proved itself.
 pub struct Host {
     daemon: Arc<Daemon>,
+    id: HostId,
     name: String,
 }
 
 impl Host {
     pub fn admit(daemon: &Arc<Daemon>, token: &str) -> Result<Self> {
-        let name = daemon.peers.recognise(token).ok_or_else(|| {
+        let (id, name) = daemon.peers.recognise(token).ok_or_else(|| {
             let why = "the bucket knows no such host";
             Service::turn_away(daemon, Door::Api, "another host's request", why);
             Error::new("unauthorized", why)
         })?;
-        Ok(Self { daemon: daemon.clone(), name })
+        Ok(Self { daemon: daemon.clone(), id, name })
     }
 
     pub fn service_for(&self, Visitor { key, door }: Visitor) -> Service {
@@ -87,7 +94,7 @@ impl Host {
         Ok(files.volume().offer(lent, known)?)
     }
 
-    /// Returns whether the branch's machine ran.
+    /// Returns whether the branch's machine ran. If the takeover does not follow, the branch goes on here.
     pub fn leave(&self, at: Target, by: Visitor) -> Result<bool> {
         let (service, machines) = (self.service_for(by), &self.daemon.machines);
         let files = service.open(&self.path(at)?, (Right::Admin, "takeover"))?;
@@ -96,9 +103,26 @@ impl Host {
         let ran = machines.running().iter().any(|running| running.is(&files));
         if ran {
             machines.suspend(&files)?;
-            files.volume().publish().inspect_err(|_| drop(machines.start(&files, false)))?;
         }
+        let (machines, own) = (machines.clone(), files.clone());
+        let go_on = move || {
+            if ran && own.is_writable() {
+                let started = machines.start(&own, false);
+                started.map_or_else(|error| tracing::warn!("{error}"), drop);
+            }
+        };
+        let fenced = files.reference().fence(self.id);
+        let published = fenced.and_then(|fence| files.volume().publish().map(|()| fence));
+        let fence = published.inspect_err(|_| go_on())?;
         service.record_on(&files, "takeover", "to another host");
+        thread::Builder::new().spawn(move || {
+            let deadline = Instant::now() + HANDOVER;
+            while files.is_writable() && Instant::now() < deadline {
+                thread::sleep(waiting::POLL);
+            }
+            drop(fence);
+            go_on();
+        })?;
         Ok(ran)
     }
 }

@@ -21,6 +21,9 @@ pub struct Inheritance {
     pub leased: Vec<Ids>,
     /// The branches whose machines ran.
     pub machines: Vec<Ids>,
+    /// What those machines have locked.
+    #[serde(default)]
+    pub locks: Vec<LeftLocks>,
     /// Why the binary that was to take over has not.
     #[serde(skip)]
     pub failure: Option<String>,
@@ -71,6 +74,23 @@ impl LeftMount {
         let state = BASE64_STANDARD.decode(self.state).map_err(Error::misuse)?;
         let held = fuse::Inherited::new(workspaces, self.device.0, &state);
         Ok((self.path.clone(), held.doing(format_args!("take {} over", self.path.display()))?))
+    }
+}
+
+/// A ref, and its reserved file locks in Base64.
+#[derive(Deserialize, Serialize)]
+pub struct LeftLocks(Ids, String);
+
+impl From<(Files, Vec<u8>)> for LeftLocks {
+    fn from((files, locks): (Files, Vec<u8>)) -> Self {
+        Self((&files).into(), BASE64_STANDARD.encode(locks))
+    }
+}
+
+impl LeftLocks {
+    pub fn reserve(self, workspaces: &Workspaces) -> Result<()> {
+        let locks = BASE64_STANDARD.decode(self.1).map_err(Error::misuse)?;
+        Ok(self.0.find(workspaces).map_or(Ok(()), |files| files.reserve_locks(&locks))?)
     }
 }
 

@@ -130,6 +130,9 @@ impl Daemon {
             saved.use_proxy = options.use_proxy || (saved.use_proxy && !options.no_use_proxy);
         })?;
         remote::reconnect(&workspaces, &settings)?;
+        // Before any read, which may be of a direct fork.
+        let peers = Peers::new(&workspaces, &settings);
+        peers.connect();
         let held = left.mounts.drain(..).map(|mount| mount.hold(&workspaces));
         let inherited = held
             .filter_map(|held| held.inspect_err(|error| tracing::error!("{error}")).ok())
@@ -139,13 +142,16 @@ impl Daemon {
             .iter()
             .filter_map(|ids| ids.find(&workspaces))
             .for_each(|files| drop(files.lease()));
+        let reservation = workspaces.reserve_locks();
+        for locks in left.locks.drain(..) {
+            locks.reserve(&workspaces).unwrap_or_else(|error| tracing::error!("{error}"));
+        }
         left.failure.iter().for_each(|why| tracing::error!("the restart has failed: {why}"));
         let egress = egress::open(&dir, &workspaces, settings.get().use_proxy)?;
         let publisher = Publisher::start(&workspaces)?;
         upstream::restore(&workspaces, &settings);
         let keys = Keys::open(dir.path())?;
         let nbd = Nbd::start(&dir, &workspaces, &settings, options.nbd.as_deref())?;
-        let peers = Peers::new(&workspaces, &settings);
         let machines = Machines::new(
             workspaces.clone(),
             egress.clone(),
@@ -159,7 +165,11 @@ impl Daemon {
             machines.clone(),
             Vec::from_iter(left.machines.iter().filter_map(|ids| ids.find(&workspaces))),
         );
-        let waking = Mutex::new(Some(thread::Builder::new().spawn(move || own.wake(&ran))?));
+        let wake = move || {
+            own.wake(&ran);
+            drop(reservation);
+        };
+        let waking = Mutex::new(Some(thread::Builder::new().spawn(wake)?));
         Ok(Arc::new(Self {
             waking,
             port_links: PortLinks::open(dir.path())?,

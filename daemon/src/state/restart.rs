@@ -15,7 +15,7 @@ use std::sync::Arc;
 use std::thread::{JoinHandle, sleep};
 use std::time::{Duration, Instant};
 
-use ramet_fs::{Files, fuse};
+use ramet_fs::{Files, LockReservation, fuse};
 use ramet_protocol::store_dir::StoreDir;
 use ramet_protocol::{Doing, Error, Result};
 use ramet_vmm::machine::Unsaved;
@@ -72,13 +72,15 @@ impl Daemon {
     pub async fn restart(self: &Arc<Self>, program: PathBuf, force: bool) -> Result<()> {
         let (daemon, (answer, answered)) = (self.clone(), oneshot::channel());
         let leave = move |daemon: &Self| {
+            daemon.waking.lock().take().map(JoinHandle::join);
+            let reservation = daemon.workspaces.reserve_locks();
             let (ran, paused) = match daemon.come_to_rest(&program, force) {
                 Ok(rest) => rest,
                 Err(error) => return Ok(answer.send(Err(error)).is_ok()),
             };
             let _ = answer.send(Ok(()));
             daemon.drain(0, Instant::now() + FAREWELL);
-            let Err(error) = daemon.leave(program, &ran, paused);
+            let Err(error) = daemon.leave(program, &ran, &reservation, paused);
             tracing::error!(
                 "cannot restart, nor go on; the next start recovers all that was written: {error}"
             );
@@ -93,7 +95,6 @@ impl Daemon {
 
     fn come_to_rest(&self, program: &Path, force: bool) -> Result<(Vec<Files>, fuse::Paused)> {
         self.mounts.require_outside(program).map_err(|error| error.hint("install it elsewhere"))?;
-        self.waking.lock().take().map(JoinHandle::join);
         let (gate, mut ran) = (&self.listeners.gate, Vec::new());
         let mut rest = || {
             // Most of it, before anybody waits.
@@ -152,7 +153,13 @@ impl Daemon {
             .try_for_each(|volume| volume.sync())?)
     }
 
-    fn leave(&self, program: PathBuf, ran: &[Files], paused: fuse::Paused) -> Result<Infallible> {
+    fn leave(
+        &self,
+        program: PathBuf,
+        ran: &[Files],
+        reservation: &LockReservation,
+        paused: fuse::Paused,
+    ) -> Result<Infallible> {
         tracing::info!(program = %program.display(), "restarting");
         self.machines.close();
         self.nbd.close();
@@ -165,6 +172,7 @@ impl Daemon {
             listeners,
             leased: self.workspaces.leased().iter().map(Into::into).collect(),
             machines: ran.iter().map(Into::into).collect(),
+            locks: reservation.save().into_iter().map(Into::into).collect(),
             mounts: paused.bequeath()?.into_iter().map(Into::into).collect(),
             failure: None,
         };

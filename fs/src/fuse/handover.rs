@@ -8,6 +8,7 @@ use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::net::UnixDatagram;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -173,6 +174,6 @@ impl Inherited {
 
     /// Lets go of its files, and of the kernel.
     pub fn abandon(self) {
-        self.view.close();
+        self.view.close(&AtomicBool::new(false));
     }
 }

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Instant, SystemTime, UNIX_EPOCH};
 
 use fuser::{FileHandle, LockOwner};
-use ramet_store::waiting;
+use ramet_store::{Error as StoreError, waiting};
 
 use super::adapter::Adapter;
 use crate::view::{Lock, Mode, NodeId};
@@ -73,6 +73,14 @@ impl Adapter {
         let (actor, mut holds) = (self.view.actor, waiting::lock(node.files.holds())?);
         let (unlocked, began) = (holds.unlocked.clone(), Instant::now());
         loop {
+            // The host that has taken the branch grants its locks now.
+            if let Err(taken @ StoreError::Followed { .. }) =
+                node.files.reference().check_writable()
+                && !self.read_only
+                && wanted.mode != Mode::Free
+            {
+                return Err(taken.into());
+            }
             let is_free = holds.lock_against(actor, node.ino, &wanted).is_none();
             let viewer = holds
                 .viewer(actor)
@@ -102,7 +110,7 @@ impl Adapter {
     /// Waits until the kernel has heard of all changes so far. A worker must not, since a notice may wait for a request.
     pub fn await_notices(&self) -> Result<()> {
         if !self.view.notices.is_settled() {
-            if let Err(error @ ramet_store::Error::WouldWait) = waiting::check() {
+            if let Err(error @ StoreError::WouldWait) = waiting::check() {
                 return Err(error.into());
             }
             self.view.settle();

@@ -10,6 +10,8 @@ mod mount_point;
 mod names;
 mod notifier;
 mod parked;
+mod replies;
+mod requests;
 mod terms;
 mod turns;
 mod unserved;
@@ -195,8 +197,9 @@ impl Mount {
             terms: Arc::default(),
             can_write_directly: false,
         };
-        let session =
-            connect(adapter.clone()).and_then(Session::spawn).inspect_err(|_| view.close())?;
+        let session = connect(adapter.clone())
+            .and_then(Session::spawn)
+            .inspect_err(|_| view.close(&workspaces.reserves_locks))?;
         let await_notices = options.await_notices.clone();
         let (notified, kernel) = (view.clone(), session.notifier());
         std::thread::Builder::new()

@@ -92,6 +92,10 @@ impl Locks {
         self.count += 1;
     }
 
+    pub fn add_all(&mut self, other: &Self) {
+        other.all().for_each(|(ino, lock)| self.add(ino, lock));
+    }
+
     pub fn free(&mut self, ino: Ino, which: impl Fn(&Lock) -> bool) {
         let Some(locks) = self.by_file.get_mut(&ino) else { return };
         self.count -= locks.extract_if(.., |lock| which(lock)).count();
@@ -100,7 +104,7 @@ impl Locks {
         }
     }
 
-    pub(super) fn save(&self, out: &mut Vec<u8>) {
+    pub fn save(&self, out: &mut Vec<u8>) {
         out.varint(self.count as u64);
         for (ino, lock) in self.all() {
             let flags = u8::from(lock.is_flock) | u8::from(lock.mode == Mode::Exclusive) << 1;
@@ -114,7 +118,7 @@ impl Locks {
         }
     }
 
-    pub(super) fn load(input: &mut Reader) -> ramet_store::Result<Self> {
+    pub fn load(input: &mut Reader) -> ramet_store::Result<Self> {
         let mut locks = Self::default();
         for _ in 0..input.varint()? {
             let (ino, owner, handle, pid, flags) =

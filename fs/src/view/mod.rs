@@ -21,6 +21,7 @@ use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::{Mutex, RwLock};
 use ramet_store::{VolumeId, waiting};
@@ -72,7 +73,7 @@ pub(crate) struct View {
     /// Whether it shows volumes and their refs, and not one ref.
     pub is_store: bool,
     /// Whether its kernel may have had another view before.
-    is_replaceable: bool,
+    pub is_replaceable: bool,
     pub notices: Notices,
     /// Taken after a ref's holds, never before.
     spaces: RwLock<Spaces>,
@@ -145,6 +146,9 @@ impl View {
         }
         drop(spaces);
         let mut holds = files.holds().lock();
+        for (ino, lock) in viewer.locks.all() {
+            holds.reserved.free(ino, |reserved| *reserved == lock);
+        }
         // A process must not go on using a file whose lock another has taken meanwhile.
         let lost = viewer
             .locks
@@ -261,8 +265,8 @@ impl View {
         Ok(was_last.then_some((files, ino)))
     }
 
-    /// The kernel is gone, and all its holds with it.
-    pub fn close(&self) {
+    /// The kernel is gone, and all its holds with it. While `reserves_locks` is set, a relayed one's locks stay.
+    pub fn close(&self, reserves_locks: &AtomicBool) {
         self.notices.close();
         let spaces = std::mem::take(&mut self.spaces.write().by_number);
         for (files, _) in spaces.into_values() {
@@ -272,7 +276,10 @@ impl View {
             else {
                 continue;
             };
-            holds.viewers.swap_remove(index);
+            let viewer = holds.viewers.swap_remove(index);
+            if self.is_replaceable && reserves_locks.load(Ordering::SeqCst) {
+                holds.reserved.add_all(&viewer.locks);
+            }
             drop(holds);
             files.sweep_unless_machine();
         }

@@ -23,7 +23,7 @@ impl Workspaces {
 
 impl Files {
     /// Syncs refs that were made from this one. Fails if that shows that another host had one of the names first.
-    pub fn confirm_made(&self, made: &[RefInfo]) -> Result<()> {
+    pub(super) fn confirm_made(&self, made: &[RefInfo]) -> Result<()> {
         if self.is_local() {
             return self.sync();
         }

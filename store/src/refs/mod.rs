@@ -102,7 +102,10 @@ impl Ref {
     pub fn lock(&self) -> Result<RefLock<'_>> {
         let writer = waiting::lock(&self.slot.writer)?;
         self.check_writable()?;
-        Ok(RefLock { branch: self, _writer: writer })
+        match self.slot.heir.load(Ordering::SeqCst) {
+            0 => Ok(RefLock { branch: self, _writer: writer }),
+            host => Err(Error::Followed { label: self.label(), host: HostId(host) }),
+        }
     }
 
     /// Starts a change. First it waits for, or does, whatever keeps the volume within its bounds.

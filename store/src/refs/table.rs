@@ -31,6 +31,8 @@ pub(crate) struct Slot {
     pub floor: AtomicU64,
     /// A copy of the row's host, or zero. It changes under the writer's lock.
     pub host: AtomicU64,
+    /// The host that is about to take the ref, or zero.
+    pub heir: AtomicU64,
     /// Another host has the ref, and lacks changes that were made to it here.
     pub has_lost_changes: AtomicBool,
 }
@@ -130,6 +132,7 @@ impl Table {
             writer: Mutex::new(()),
             floor: AtomicU64::new(NO_FLOOR),
             host: AtomicU64::new(info.host.map_or(0, |host| host.0)),
+            heir: AtomicU64::new(0),
             has_lost_changes: AtomicBool::new(false),
         };
         self.links.add(&info);

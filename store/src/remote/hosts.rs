@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use super::chain::Chain;
 use super::peers::card_key;
@@ -29,7 +30,23 @@ fn moved(published: &Published, host: HostId) -> Change {
     Change::Ref(Arc::new(Published { host, ..published.clone() }))
 }
 
+/// Keeps a branch from changing while another host takes it. Dropping it lets writers in again.
+pub struct Fence(Ref);
+
+impl Drop for Fence {
+    fn drop(&mut self) {
+        self.0.slot.heir.store(0, Ordering::SeqCst);
+    }
+}
+
 impl Ref {
+    /// Refuses changes as if `heir` had the branch already, so that the next publish is its last here.
+    pub fn fence(&self, heir: HostId) -> Result<Fence> {
+        let _writer = self.lock()?;
+        self.slot.heir.store(heir.0, Ordering::SeqCst);
+        Ok(Fence(self.clone()))
+    }
+
     /// Makes this host the ref's one writer, from its last published tree on. Returns the host that
     /// had it. That one keeps what it had not published as a new branch, if it ever comes back.
     pub fn take_over(&self) -> Result<Option<HostId>> {

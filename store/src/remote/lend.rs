@@ -40,12 +40,8 @@ impl Ref {
         })
     }
 
-    /// Makes branches that start with the tree which this ref's host has offered.
+    /// Makes branches that start with the tree which this ref's host has offered. The caller syncs them.
     pub fn fork_offered(&self, offer: &[u8], new: &NewBranches) -> Result<Vec<RefInfo>> {
-        self.take_offer(offer, new).and_then(|made| self.volume().sync().map(|()| made))
-    }
-
-    fn take_offer(&self, offer: &[u8], new: &NewBranches) -> Result<Vec<RefInfo>> {
         let (volume, mut input) = (self.volume(), Reader::new(offer, "another host's offer"));
         let (lent, content) = (RefInfo::decode(&mut input)?, input.option(Content::decode)?);
         let lender = lent.host.ok_or_else(|| input.malformed())?;

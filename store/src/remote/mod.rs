@@ -49,7 +49,7 @@ use std::sync::Arc;
 pub use self::bucket::Bucket;
 pub use self::collect::Reclaimed;
 pub use self::encrypted::{Encrypted, Secret};
-pub use self::hosts::HostInfo;
+pub use self::hosts::{Fence, HostInfo};
 pub use self::label::{check_reach, enter, replace_key};
 pub(crate) use self::link::Link;
 pub use self::link::{Options, Watcher};

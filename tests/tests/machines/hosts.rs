@@ -1,5 +1,7 @@
 //! Guests on hosts that ask each other.
 
+use std::process::Stdio;
+
 use ramet_tests::Team;
 
 use crate::lab::{DEADLINE, Lab, debian, eventually};
@@ -48,6 +50,20 @@ fn guests_fork_move_and_share_a_tree_across_hosts_as_root() {
     a.ok("sync");
     assert_eq!(a.names("list app --branches"), ["main", "far"]);
     assert!(b.machine("main")["pid"].is_number());
-    assert_eq!(b.ask_witness("main"), (secret, 4));
+    assert_eq!(b.ask_witness("main"), (secret.clone(), 4));
     assert_eq!(b.inside("main", "cat /data/count"), "600");
+
+    // The source dies while the fork runs on its unpublished memory.
+    let noise = "head -c 48M /dev/urandom >/dev/shm/noise; md5sum </dev/shm/noise";
+    let sum = b.inside("main", noise);
+    a.ok("branch app/main orphan");
+    a.ok("vm start app/orphan");
+    b.kill();
+    let mut read =
+        a.command(["vm", "exec", "app/orphan", "--", "sh", "-c", "md5sum </dev/shm/noise"]);
+    let read = read.stdout(Stdio::piped()).spawn().unwrap();
+    eventually("status names the lost host", || a.run("status").stdout.contains("does not answer"));
+    team.restart(1, &b);
+    assert_eq!(String::from_utf8(read.wait_with_output().unwrap().stdout).unwrap().trim(), sum);
+    assert_eq!(a.ask_witness("orphan"), (secret, 5));
 }

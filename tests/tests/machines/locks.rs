@@ -35,6 +35,15 @@ fn guests_and_a_shared_mount_exclude_each_other_through_forks_and_stops() {
     assert_eq!(lab.inside("main", finish), "wrote");
     assert_eq!(lab.inside("try", "cat /tmp/got"), "mine");
 
+    // Through a restart the lock is at no moment free, and its holder goes on.
+    lab.inside("main", &hold.replace("mkfifo", ":"));
+    let contend =
+        "(until test -e done; do ! flock -n data/lock true || exit 1; done) & ramet restart
+        ramet vm exec app -- true; touch done; wait $!";
+    lab.sh("", contend);
+    assert_eq!(lab.inside("main", finish), "wrote");
+    lab.sh("", "flock data/lock true");
+
     lab.inside("main", &hold.replace("mkfifo", ":"));
     lab.ok("vm stop app");
     lab.sh("", "flock data/lock true");

@@ -64,14 +64,15 @@ pub struct Peers {
     runtime: Handle,
     /// The URL and the certificate's hash, once the listener is up.
     advertised: OnceLock<(String, Option<String>)>,
-    has_posted: AtomicBool,
+    /// Never before [`Self::join`], when the card would lack the URL.
+    owes_card: AtomicBool,
     known: Mutex<HashMap<HostId, Known>>,
     strangers: Mutex<()>,
 }
 
 impl Peers {
     pub fn new(workspaces: &Arc<Workspaces>, settings: &Arc<SettingsFile>) -> Arc<Self> {
-        let (advertised, has_posted, known, strangers) = Default::default();
+        let (advertised, owes_card, known, strangers) = Default::default();
         let (workspaces, settings, runtime) =
             (Arc::downgrade(workspaces), settings.clone(), Handle::current());
         Arc::new_cyclic(|this| Self {
@@ -80,7 +81,7 @@ impl Peers {
             settings,
             runtime,
             advertised,
-            has_posted,
+            owes_card,
             known,
             strangers,
         })
@@ -105,13 +106,19 @@ impl Peers {
         self.advertised.get_or_init(|| (url, certificate.map(hash)));
     }
 
-    /// Once there is a remote: lets the store ask other hosts, and brings this one's card up to date if it needs one.
-    pub fn join(self: &Arc<Self>) {
+    /// Lets the store ask other hosts. False if it has no remote.
+    pub fn connect(self: &Arc<Self>) -> bool {
         let connect = |remote: &Remote| {
             remote.set_peers(self.clone());
             Ok(())
         };
-        if self.with_remote(connect).is_err()
+        self.with_remote(connect).is_ok()
+    }
+
+    /// Once the listeners are up, and for a new remote: connects, and brings this host's card up to date if it needs one.
+    pub fn join(self: &Arc<Self>) {
+        self.owes_card.store(true, Ordering::Relaxed);
+        if !self.connect()
             || (self.advertised.get().is_none() && self.settings.get().host_secret.is_none())
         {
             return;
@@ -149,7 +156,7 @@ impl Peers {
         self.with_remote(|remote| {
             Ok(remote.set_card(serde_json::to_vec(&card).map_err(io::Error::from)?)?)
         })?;
-        self.has_posted.store(true, Ordering::Relaxed);
+        self.owes_card.store(false, Ordering::Relaxed);
         Ok(())
     }
 
@@ -183,17 +190,16 @@ impl Peers {
     }
 
     /// What is known of a host. If that is out of date it is read again, which only `is_urgent` waits for.
-    fn look_up(&self, host: HostId, is_urgent: bool) -> Option<Known> {
-        let (now, mut all) = (Instant::now(), self.known.lock());
-        let is_new = !all.contains_key(&host);
-        let known = all.entry(host).or_insert(Known { card: None, peer: None, until: now });
+    fn look_up(&self, host: HostId, is_urgent: bool) -> Known {
+        let (now, known) = (Instant::now(), self.known.lock().get(&host).cloned());
+        // Until a first try has ended, every caller waits for one.
+        let is_new = known.is_none();
         // A host that has failed may have moved.
-        if known.until > now
+        if let Some(known) = known.filter(|known| known.until > now)
             && !(is_urgent && known.peer.as_ref().is_some_and(|peer| peer.has_failed()))
         {
-            return Some(known.clone());
+            return known;
         }
-        drop(all);
         let refresh = move |peers: &Self| {
             if let Err(error) = peers.read_card(host).and_then(|card| peers.learn(host, card)) {
                 tracing::debug!("cannot read the card of host {host}: {error}");
@@ -201,17 +207,17 @@ impl Peers {
         };
         self.briefly(refresh, if is_urgent || is_new { PATIENCE } else { Duration::ZERO });
         let mut all = self.known.lock();
-        let known = all.get_mut(&host)?;
+        let known = all.entry(host).or_insert(Known { card: None, peer: None, until: now });
         if known.until <= now {
             known.until = Instant::now() + UNREAD_FOR;
         }
-        Some(known.clone())
+        known.clone()
     }
 
     /// A host that takes requests.
     fn find(&self, host: HostId, is_urgent: bool) -> Option<Arc<Peer>> {
-        let peer = self.look_up(host, is_urgent)?.peer?;
-        if !self.has_posted.load(Ordering::Relaxed) {
+        let peer = self.look_up(host, is_urgent).peer?;
+        if self.owes_card.load(Ordering::Relaxed) {
             // If that fails, the card of an earlier start may be there.
             self.briefly(
                 |peers| drop(peers.post_card()),
@@ -235,16 +241,16 @@ impl Peers {
         self.read_card(host).ok()??.url
     }
 
-    /// What to call the host that a token stands for.
-    pub fn recognise(&self, token: &str) -> Option<String> {
+    /// The host that a token stands for, and what to call it.
+    pub fn recognise(&self, token: &str) -> Option<(HostId, String)> {
         let (id, secret) = token.split_once('.')?;
         let (host, secret_hash) =
             (HostId(u64::from_str_radix(id, 16).ok()?), hash(secret.as_bytes()));
         let name = |card: Card| {
-            (card.secret_hash == secret_hash).then(|| format!("{} ({host})", card.name))
+            (card.secret_hash == secret_hash).then(|| (host, format!("{} ({host})", card.name)))
         };
         let is_known = self.known.lock().contains_key(&host);
-        is_known.then(|| self.look_up(host, false)?.card).flatten().and_then(name).or_else(|| {
+        is_known.then(|| self.look_up(host, false).card).flatten().and_then(name).or_else(|| {
             let _turn = self.strangers.lock();
             let card = self.read_card(host).ok().flatten();
             match card.clone().and_then(name) {

@@ -1,5 +1,8 @@
 //! Hosts that are advertised, and ask each other.
 
+use std::io::Write;
+use std::time::Duration;
+
 use ramet_tests::{Bucket, Fate, Outcome, Proxy, Ramet, eventually, free_address};
 
 use super::{DEADLINE, Directory, host_id, read, write};
@@ -144,8 +147,19 @@ fn a_takeover_from_a_live_host_leaves_nothing_behind() {
     let remote = Directory::new();
     let (a, b) = pair(&remote);
     write(&a, "app/main/note", "just now");
+    a.sh("", "ramet mount app/main tree --shared; flock tree/note true");
+    let mut log = std::fs::File::create(a.path("app/main/log")).unwrap();
+    let writer = std::thread::spawn(move || {
+        let append = |_: &u64| {
+            std::thread::sleep(Duration::from_millis(1));
+            log.write_all(b".").is_ok()
+        };
+        (0..).take_while(append).count()
+    });
     b.ok("takeover app/main");
     assert_eq!(read(&b, "app/main/note"), "just now");
+    assert_eq!(read(&b, "app/main/log").len(), writer.join().unwrap());
+    a.try_sh("", "exec 9<tree/note; flock 9 || exit 1").says(1, &["Read-only"]);
     assert!(std::fs::write(a.path("app/main/note"), "no").is_err());
     a.ok("sync");
     assert_eq!(a.names("list app --branches"), ["main"]);
@@ -161,6 +175,12 @@ fn a_direct_fork_does_not_wait_for_the_bucket_and_is_published_after_its_source(
     );
     b.sh("", "ramet branch app/main try; echo own > store.mnt/app/try/own");
     b.restart();
+    // These reads reach the next daemon before its listeners are up.
+    let reads = "for at in $(seq 0 79); do dd if=store.mnt/app/try/random bs=1M skip=$at count=1 status=none; sleep 0.02; done";
+    b.sh(
+        "",
+        &format!("({reads}) >copy & ramet restart; wait $!; cmp copy {}/random", a.dir().display()),
+    );
     assert_eq!(b.sh("", &same), "two\nown\n");
 
     way.set_rule(|_| Fate::Pass);
