@@ -101,7 +101,10 @@ impl Qemu {
             "-global migration.send-configuration=off -nodefaults -no-user-config -no-reboot -display none -S",
         );
         options("-sandbox on,obsolete=deny,elevateprivileges=deny,spawn=deny");
-        options(&format!("-m {memory_mib}M -smp {cpus}"));
+        // With room for one CPU alone, the emulator drops the guest's memory barriers. Its devices run on
+        // other threads all the same, so now and then the disk would miss an interrupt, and hang for good.
+        let spare = if emulated && cpus == 1 { ",sockets=2,maxcpus=2" } else { "" };
+        options(&format!("-m {memory_mib}M -smp {cpus}{spare}"));
         options(match emulated {
             // x86-64-v2, which today's binaries assume. Wider vectors are slower when emulated.
             true => {
@@ -130,7 +133,8 @@ impl Qemu {
                 directory.write("kernel", unpacked.as_deref().unwrap_or(kernel))?;
                 directory.write("initrd", initrd)?;
                 let emulation = if emulated {
-                    format!("tsc_early_khz={} tsc=reliable mitigations=off", tsc::rate_khz())
+                    let khz = tsc::rate_khz();
+                    format!("tsc_early_khz={khz} tsc=reliable mitigations=off nr_cpus={cpus}")
                 } else {
                     String::new()
                 };
