@@ -4,8 +4,8 @@
 //! ext4: it ends for good if its disk is not the one that its memory knows, or fails while it is being saved.
 //!
 //! Every command prints the guest's secret, how often it has been asked, and the last note on its disk. A command
-//! `note NUMBER` also writes a new note, which stays in memory until the guest syncs. Under the name
-//! `dying`, the guest ends at the last step of a start.
+//! `note NUMBER` also writes a new note, which stays in memory until the guest syncs. After `stall`, no sync
+//! ends. Under the name `dying`, the guest ends at the last step of a start.
 
 #![allow(clippy::unwrap_used)]
 
@@ -14,7 +14,7 @@ use std::io::{BufReader, Write};
 use std::os::fd::{AsRawFd, FromRawFd};
 use std::os::unix::fs::FileExt;
 use std::os::unix::net::UnixStream;
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::thread;
 
@@ -40,6 +40,7 @@ struct Guest {
     disk: File,
     /// Held by whatever changes the disk.
     turn: Mutex<()>,
+    is_stalled: AtomicBool,
 }
 
 fn main() {
@@ -54,11 +55,16 @@ fn main() {
     }));
     let size_mib: usize =
         arguments[given("-m").unwrap() + 1].trim_end_matches('M').parse().unwrap();
+    // QEMU then loses an interrupt in some 400,000 requests, which no test could wait for.
+    let room = arguments[given("-smp").unwrap() + 1].rsplit('=').next();
+    let is_emulated = arguments[given("-accel").unwrap() + 1].starts_with("tcg");
+    assert!(!is_emulated || room != Some("1"), "with room for one CPU, interrupts are lost");
     let restores = given("-incoming").is_some();
     let guest = Arc::new(Guest {
         memory: map(restores.then(|| File::open("files/memory").unwrap()), size_mib << 20),
         disk: File::options().read(true).write(true).open("files/disk").unwrap(),
         turn: Mutex::default(),
+        is_stalled: AtomicBool::default(),
     });
 
     let socket = |name: &str| {
@@ -128,6 +134,9 @@ impl Guest {
                 assert!(!std::env::args().next().unwrap().ends_with("dying"), "as asked")
             }
             Request::Freeze | Request::Shutdown => self.advance(),
+            Request::Sync if self.is_stalled.load(SeqCst) => loop {
+                thread::park();
+            },
             Request::Sync => {
                 let _turn = self.turn.lock();
                 // As `sync` does, it keeps a failure to itself.
@@ -148,6 +157,7 @@ impl Guest {
                 let note = self.read(NOTE_OFFSET);
                 let line =
                     format!("{} {} {note}", secret.load(SeqCst), count.fetch_add(1, SeqCst) + 1);
+                self.is_stalled.fetch_or(command.arguments == ["stall"], SeqCst);
                 if let [_, note] = &command.arguments[..] {
                     unsynced_note.store(note.parse().unwrap(), SeqCst);
                 }

@@ -222,6 +222,18 @@ fn a_stop_names_the_machine_that_it_could_not_save() {
 }
 
 #[test]
+fn a_guest_that_answers_but_never_ends_a_sync_fails_its_command() {
+    let lab = Lab::with_stand_in();
+    lab.create("");
+    let stand_in = env!("CARGO_BIN_EXE_stand-in-qemu");
+    lab.restart_with(&format!("RAMET_GUEST_TIMEOUT=4 RAMET_QEMU={stand_in}"));
+    lab.fails("vm exec app -- stall")
+        .says(125, &["has not got on with a sync for 16 s", "vm stop"]);
+    lab.ok("vm stop app");
+    lab.ok("vm exec app -- true");
+}
+
+#[test]
 fn a_full_disk_fails_a_save_or_a_stop_and_leaves_the_guest_running() {
     let lab = Lab::with_stand_in();
     lab.start_anew_on_a_disk_of("128M");

@@ -1,4 +1,4 @@
-//! Whether anybody uses a running machine.
+//! Whether anybody uses a running machine, or its disk.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 /// When the last [`Visit`] ended.
 pub struct Activity(Arc<Mutex<Instant>>);
 
-/// A command or a connection, for as long as it lasts.
+/// A command, a connection or a request, for as long as it lasts.
 pub struct Visit(Arc<Mutex<Instant>>);
 
 impl Activity {

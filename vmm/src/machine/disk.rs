@@ -14,6 +14,7 @@ use parking_lot::Mutex;
 use ramet_fs::{Claim, Edit, Files, Ino};
 use ramet_store::waiting::Interrupt;
 
+use super::activity::Activity;
 use super::{bucket, parts};
 use crate::{Error, Result};
 
@@ -33,6 +34,8 @@ pub struct Disk {
     /// Raised when the machine ends.
     ended: Interrupt,
     failures: Mutex<Failures>,
+    /// Each request is a visit.
+    activity: Activity,
 }
 
 /// Changes in the order that they were made.
@@ -83,7 +86,15 @@ impl Disk {
     pub fn new(claim: &Claim, is_saved: bool) -> Arc<Self> {
         let (saving, ended, failures) = Default::default();
         let (files, held) = (claim.files().clone(), Mutex::new(is_saved.then(Held::default)));
-        Arc::new(Self { files, ino: claim.ino(), held, saving, ended, failures })
+        Arc::new(Self {
+            files,
+            ino: claim.ino(),
+            held,
+            saving,
+            ended,
+            failures,
+            activity: Activity::new(),
+        })
     }
 
     pub fn files(&self) -> &Files {
@@ -139,6 +150,11 @@ impl Disk {
         self.ended.is_raised()
     }
 
+    /// Whether the guest has asked nothing of it for so long, and waits for nothing.
+    pub fn has_been_quiet_for(&self, time: Duration) -> bool {
+        self.activity.has_been_quiet_for(time)
+    }
+
     /// Whether the guest has memory that only its hypervisor holds.
     pub fn has_much_to_lose(&self) -> bool {
         self.held.lock().is_none()
@@ -149,6 +165,7 @@ impl Disk {
     }
 
     pub fn read(&self, offset: u64, length: usize) -> Result<Vec<u8>> {
+        let _visit = self.activity.visit();
         let held = self.held.lock();
         let changes = held.as_ref().map(|held| held.changes.clone()).unwrap_or_default();
         let tree = self.files.tree()?;
@@ -175,6 +192,7 @@ impl Disk {
         to_hold: impl FnOnce() -> Change,
         make: impl FnOnce(&Files) -> ramet_fs::Result<()>,
     ) -> Result<()> {
+        let _visit = self.activity.visit();
         let mut held = self.held.lock();
         if held.as_ref().is_some_and(|held| held.bytes > HELD_BYTES_MAX) {
             self.release_held(&mut held)?;
@@ -202,6 +220,7 @@ impl Disk {
     }
 
     pub fn flush(&self) -> Result<()> {
+        let _visit = self.activity.visit();
         if self.held.lock().is_some() {
             return Ok(());
         }

@@ -79,11 +79,12 @@ impl Door {
         self.link.open(&Request::Exec(command))
     }
 
-    /// Has the guest write out its caches. That may take long, so it gives up only on a guest that hangs, or a bucket
-    /// that fails.
+    /// Has the guest write out its caches. That may take long, so it gives up only on a guest that hangs or has
+    /// stopped writing, or on a bucket that fails.
     pub fn sync(&self) -> Result<()> {
         let Door { link, disk, .. } = self;
-        let (before, mut heard) = (disk.failures(), Instant::now());
+        let (before, began, mut heard) = (disk.failures(), Instant::now(), Instant::now());
+        let stall = patience() * 4;
         let stream = link.open(&Request::Sync)?;
         loop {
             match stream.receive_within(TICK) {
@@ -91,6 +92,10 @@ impl Door {
                 answer => return link.judge(answer).map(drop),
             }
             disk.failures().flushes.check_since(&before.flushes)?;
+            if began.elapsed() > stall && disk.has_been_quiet_for(stall) {
+                let seconds = stall.as_secs();
+                return Err(Error::Guest(format!("has not got on with a sync for {seconds} s")));
+            }
             if heard.elapsed() > patience() / 3 {
                 link.ask(&Request::Ping)?;
                 heard = Instant::now();
