@@ -20,7 +20,7 @@ pub fn run(report: &mut Report) {
          git clone -q --depth 1 file://$PWD/library clone
          git -C clone branch moved $(git -C clone commit-tree -m Moved $(printf '040000 tree %s\\tmoved' $(git -C clone rev-parse HEAD:) | git -C clone mktree))
          tar -C clone --exclude=./.git -cf library.tar .; tar -C clone -cf git.tar .git
-         mkdir site; (cd site; echo '{{}}' >package.json; {tools:?}/node/bin/node {tools:?}/node/bin/npm install --silent --cache ../cache express@4.21.2 lodash@4.17.21)
+         mkdir site; (cd site; echo '{{}}' >package.json; {tools:?}/node/bin/node {tools:?}/node/bin/npm install --silent --cache ../cache --omit-lockfile-registry-resolved=false express@4.21.2 lodash@4.17.21)
          tar -cf npm.tar cache site/package*.json -C {tools:?} node/bin node/lib
          ramet create app; ramet vm create app --memory 1G --image {tools:?}/debian.tar
          for name in library git; do ramet vm exec app -- sh -c \"cat >/dev/shm/$name.tar\" <$name.tar; done
@@ -57,7 +57,7 @@ pub fn run(report: &mut Report) {
     row(
         "npm install from a local cache, and sync",
         1,
-        &format!("{npm} install --offline --silent --no-audit; sync -f ."),
+        &format!("{npm} install --offline --no-audit >&2; sync -f ."),
         Target::Ratio(2.0),
     );
     both("test -f site/node_modules/lodash/zip.js");
