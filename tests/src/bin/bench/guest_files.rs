@@ -27,46 +27,37 @@ pub fn run(report: &mut Report) {
          ramet vm exec app -- tar --no-same-owner -xC /opt <npm.tar"
     );
     ramet.sh("", &prepare);
-    let mut row = |what: &str, rounds: usize, work: &str, target: Target| {
-        let [ours, theirs] = medians(rounds, |place, _| time_inside(&ramet, place, work));
+    let mut row = |what: &str, rounds: usize, [before, work]: [&str; 2], target: Target| {
+        let [ours, theirs] = medians(rounds, |place, _| time_inside(&ramet, place, before, work));
         report.row(what, ours, "its root disk", theirs, target);
     };
-    let both = |work: &str| (0..2).for_each(|place| _ = time_inside(&ramet, place, work));
+    let both = |work: &str| (0..2).for_each(|place| _ = time_inside(&ramet, place, ":", work));
 
-    // One round each, since an emulated one takes a good part of a minute.
-    row(
-        "untar the library and sync",
-        1,
-        "tar --no-same-owner -xf /dev/shm/library.tar; sync -f .",
-        Target::Ratio(3.5),
-    );
+    let untar = ["find -delete; sync", "tar --no-same-owner -xf /dev/shm/library.tar; sync -f ."];
+    row("untar the library and sync", 3, untar, Target::Ratio(3.5));
 
     // The first run reads every file, and so also checks the untar.
     let status = r#"changes=$(git status --porcelain); test -z "$changes""#;
     both(&format!("tar --no-same-owner -xf /dev/shm/git.tar; {status}; {status}"));
-    row("warm git status", 7, status, Target::None);
-    row(
-        "git checkout of another tree, and sync",
-        1,
-        "git checkout -q moved; sync -f .",
-        Target::Ratio(2.0),
-    );
+    row("warm git status", 7, [":", status], Target::None);
+
+    // There, back, and there again.
+    let choose = format!("{status}; to=moved; test ! -d moved || to=-; sync");
+    let checkout = [&choose, "git checkout -q $to; sync -f ."];
+    row("git checkout of another tree, and sync", 3, checkout, Target::Ratio(2.0));
     both(&format!("{status}; test -f moved/os.py; mkdir site; cp /opt/site/* site"));
-    let npm = "cd site; export PATH=/opt/node/bin:$PATH npm_config_cache=/opt/cache; npm";
-    both(&format!("{npm} --version >/dev/null"));
-    row(
-        "npm install from a local cache, and sync",
-        1,
-        &format!("{npm} install --offline --no-audit >&2; sync -f ."),
-        Target::Ratio(2.0),
-    );
+
+    let clean = "cd site; export PATH=/opt/node/bin:$PATH npm_config_cache=/opt/cache
+                 rm -rf node_modules; npm --version >&2; sync";
+    let install = [clean, "npm install --offline --no-audit >&2; sync -f ."];
+    row("npm install from a local cache, and sync", 3, install, Target::Ratio(2.0));
     both("test -f site/node_modules/lodash/zip.js");
 }
 
-/// The time of `work` in a place's copy of the library, by the guest's clock: without that of `vm exec`.
-fn time_inside(ramet: &Ramet, place: usize, work: &str) -> Duration {
+/// The time of `work` in a place's copy of the library, by the guest's clock: without that of `vm exec`, or of `before`.
+fn time_inside(ramet: &Ramet, place: usize, before: &str, work: &str) -> Duration {
     let script = format!(
-        "mkdir -p library; cd library; began=$EPOCHREALTIME; {work}; echo $began $EPOCHREALTIME"
+        "mkdir -p library; cd library; {before}; began=$EPOCHREALTIME; {work}; echo $began $EPOCHREALTIME"
     );
     let shown = ramet.ok(["vm", "exec", "app", "-C", PLACES[place], "--", "bash", "-ec", &script]);
     let (began, ended) = shown.trim().split_once(' ').unwrap();
