@@ -5,7 +5,6 @@ use std::sync::Arc;
 use axum::body::Body;
 use futures::future::BoxFuture;
 use http::Request;
-use hyper::body::Incoming;
 use ramet_gateway::door::cut_short;
 use ramet_gateway::s3::{self, Heading, Holder, Passed, Refusal, passed_body, split_name};
 use ramet_protocol::Error;
@@ -26,7 +25,7 @@ impl s3::Keyring for Keyring {
         Some(Arc::new(Service::for_key(&self.0, self.0.keys.get(id)?, Door::S3)))
     }
 
-    fn pass_on(&self, heading: Heading, request: Request<Incoming>) -> BoxFuture<'_, Passed> {
+    fn pass_on(&self, heading: Heading, request: Request<s3::Body>) -> BoxFuture<'_, Passed> {
         let Heading { key, bucket, source, only_reads } = heading;
         let service =
             self.0.keys.get(&key).map(|key| Service::for_claimed_key(&self.0, key, Door::S3));

@@ -1,6 +1,7 @@
 //! Requests for a bucket that another host has. That host checks their signatures, since only it reads their bodies.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use http::header::AUTHORIZATION;
 use http::{Method, Request, Response};
@@ -11,7 +12,7 @@ use s3s::Body;
 use super::config::{Config, Domain};
 use super::front::Front;
 use super::headers::text;
-use super::{Keyring, Refusal, guard};
+use super::{Keyring, Refusal, form, guard};
 use crate::Result;
 use crate::door::{Answer, Cut};
 
@@ -30,7 +31,7 @@ pub struct Heading {
 /// What has become of a request.
 pub enum Passed {
     /// It is for this host.
-    No(Box<Request<Incoming>>),
+    No(Box<Request<Body>>),
     /// Another host's answer.
     Answered(Response<Body>),
     /// That host could not be asked.
@@ -38,7 +39,13 @@ pub enum Passed {
 }
 
 impl Heading {
-    pub(super) fn of(request: &Request<Incoming>, domain: Option<&Domain>) -> Option<Self> {
+    pub(super) async fn of(
+        request: &mut Request<Body>,
+        domain: Option<&Domain>,
+        patience: Duration,
+    ) -> Option<Self> {
+        let bucket = guard::place(request.headers(), request.uri(), domain).0;
+        let in_form = form::claimed_credential(request, &bucket, patience).await;
         let (headers, uri) = (request.headers(), request.uri());
         let first = |path: &str| Some(path.trim_start_matches('/').split('/').next()?.to_owned());
         let in_header = text(headers, AUTHORIZATION)
@@ -50,8 +57,8 @@ impl Heading {
         }
         let source = text(headers, "x-amz-copy-source").map(percent_encoding::percent_decode_str);
         Some(Self {
-            key: in_header.or_else(in_query)?,
-            bucket: guard::place(headers, uri, domain).0,
+            key: in_form.as_deref().and_then(first).or(in_header).or_else(in_query)?,
+            bucket,
             source: source.and_then(|source| first(&source.decode_utf8_lossy())),
             only_reads: [Method::GET, Method::HEAD].contains(request.method()),
         })

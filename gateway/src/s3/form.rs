@@ -1,13 +1,16 @@
 //! An upload from an HTML form. s3s would hold its file in memory, so it is read here, and stored as a PUT is.
 
 use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
-use futures::{StreamExt, TryStreamExt};
+use bytes::BytesMut;
+use futures::{StreamExt, TryStreamExt, stream};
 use http::header::CONTENT_TYPE;
-use http::{HeaderMap, Method, Response, StatusCode};
+use http::{HeaderMap, Method, Request, Response, StatusCode};
 use http_body_util::{BodyExt, StreamBody};
 use hyper::body::Frame;
 use multer::{Field, Multipart};
@@ -28,6 +31,8 @@ use super::{guard, tags, write, xml};
 /// How much is read of a form before its signature has been checked. Some of the file may come with its fields.
 const UNSIGNED_BYTES: u64 = 1 << 20;
 const MAX_FIELDS: usize = 100;
+/// How much is read of a form to find the host that is to answer it. AWS allows its fields 20 KB.
+const START_BYTES: usize = 64 << 10;
 
 /// Those before the file, by their names in lower case.
 struct Fields(BTreeMap<String, String>);
@@ -40,6 +45,33 @@ pub(super) fn is_form(method: &Method, headers: &HeaderMap) -> bool {
 
 fn malformed(why: impl std::fmt::Display) -> S3Error {
     s3_error!(MalformedPOSTRequest, "The form cannot be read: {why}.")
+}
+
+/// The credential that a form names, unchecked. The request keeps its whole body.
+pub(super) async fn claimed_credential(
+    request: &mut Request<Body>,
+    bucket: &str,
+    patience: Duration,
+) -> Option<String> {
+    let kind = text(request.headers(), CONTENT_TYPE);
+    let kind = kind.filter(|_| is_form(request.method(), request.headers()))?;
+    let boundary = multer::parse_boundary(kind).ok()?;
+    let mut rest = std::mem::take(request.body_mut()).into_data_stream().fuse().peekable();
+    let mut start = BytesMut::new();
+    let read = async {
+        while start.len() < START_BYTES
+            && let Some(Ok(bytes)) = Pin::new(&mut rest).next_if(Result::is_ok).await
+        {
+            start.extend_from_slice(&bytes);
+        }
+    };
+    // Whoever reads the body next reports one that is slow or broken.
+    let _ = tokio::time::timeout(patience, read).await;
+    let start = start.freeze();
+    let whole = stream::iter([Ok(start.clone())]).chain(rest).map_ok(Frame::data);
+    *request.body_mut() = Body::http_body_unsync(StreamBody::new(whole));
+    let form = Multipart::new(stream::iter([Ok::<_, Infallible>(start)]), boundary);
+    Fields::read(form, bucket).await.ok()?.0.0.remove("x-amz-credential")
 }
 
 pub(super) async fn upload(
@@ -88,12 +120,11 @@ pub(super) async fn upload(
         (size.load(Relaxed) < sizes.0)
             .then(|| Err(s3_error!(EntityTooSmall, "The policy demands {} bytes.", sizes.0)))
     };
-    let frames = chunks.chain(futures::stream::once(end).filter_map(std::future::ready)).map_err(
-        move |error| {
+    let frames =
+        chunks.chain(stream::once(end).filter_map(std::future::ready)).map_err(move |error| {
             noted.lock().get_or_insert(error);
             std::io::Error::other("the form's file failed")
-        },
-    );
+        });
     let inbound =
         Inbound::new(Some(Body::http_body_unsync(StreamBody::new(frames)).into()), &headers, None);
     let (caller, key) =

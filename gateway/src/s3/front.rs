@@ -88,7 +88,8 @@ impl Answer for Front {
 impl Front {
     async fn serve(&self, request: Request<Incoming>) -> Response<Cut<Body>> {
         let id = format!("{:016X}", self.next_request.fetch_add(1, Ordering::Relaxed));
-        let passed = match Heading::of(&request, self.domain.as_ref()) {
+        let mut request = request.map(Body::from);
+        let passed = match Heading::of(&mut request, self.domain.as_ref(), self.patience).await {
             Some(heading) => self.access.keyring.pass_on(heading, request).await,
             None => Passed::No(request.into()),
         };

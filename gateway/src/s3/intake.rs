@@ -8,7 +8,7 @@ use bytes::Bytes;
 use http::Method;
 use http::request::Parts;
 use http_body_util::{BodyExt, StreamBody};
-use hyper::body::{Body as _, Frame, Incoming};
+use hyper::body::{Body as _, Frame};
 use parking_lot::Mutex;
 use s3s::{Body, S3Error, S3Result, s3_error};
 use tokio::time::{Instant, timeout};
@@ -34,7 +34,7 @@ struct Outcome {
 }
 
 impl Intake {
-    pub fn new(body: &Cut<Incoming>) -> Self {
+    pub fn new(body: &Cut<Body>) -> Self {
         Self(Arc::new(Outcome {
             finished: AtomicBool::new(body.is_end_stream()),
             fault: Mutex::new(None),
@@ -52,7 +52,7 @@ impl Intake {
     }
 
     /// The body to hand to s3s.
-    pub fn watch(&self, head: &Parts, body: Cut<Incoming>, patience: Duration) -> S3Result<Body> {
+    pub fn watch(&self, head: &Parts, body: Cut<Body>, patience: Duration) -> S3Result<Body> {
         let payload = text(&head.headers, "x-amz-content-sha256").unwrap_or_default();
         let chunks =
             payload.starts_with("STREAMING-").then(|| Chunks::new(!payload.contains("UNSIGNED")));
@@ -101,7 +101,7 @@ impl Intake {
 }
 
 struct Reader {
-    body: Cut<Incoming>,
+    body: Cut<Body>,
     chunks: Option<Chunks>,
     /// With its length so far.
     document: Option<(Verifier, usize)>,

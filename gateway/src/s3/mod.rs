@@ -36,6 +36,7 @@ pub use caller::{bucket_name, split_name};
 pub use config::Config;
 pub use elsewhere::{Heading, Passed, answer_passed, passed_body};
 pub use presign::{MAX_URL_LIFETIME, presign};
+pub use s3s::Body;
 pub use server::Server;
 pub use service::{Holder, Keyring, Refusal, Use};
 

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use futures::future::BoxFuture;
 use http::Request;
-use hyper::body::Incoming;
 use ramet_fs::Files;
 use ramet_store::RefInfo;
+use s3s::Body;
 
 use super::{Heading, Passed};
 
@@ -20,7 +20,7 @@ pub trait Keyring: Send + Sync {
     /// Notes a request that was refused before it had a holder.
     fn turn_away(&self, method: &str);
     /// Has another host answer, if the bucket is that host's.
-    fn pass_on(&self, _heading: Heading, request: Request<Incoming>) -> BoxFuture<'_, Passed> {
+    fn pass_on(&self, _heading: Heading, request: Request<Body>) -> BoxFuture<'_, Passed> {
         Box::pin(async { Passed::No(request.into()) })
     }
 }

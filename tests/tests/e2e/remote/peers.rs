@@ -98,6 +98,20 @@ fn requests_for_another_hosts_branch_go_to_it_with_the_callers_rights() {
     );
     assert!(read(&a, "app/main/put") == "bytes" && !a.path("app/main/note").exists());
 
+    let post = |flags: &str, name: &str, bytes: u32| {
+        let script = format!(
+            r#"head -c {bytes} /dev/urandom >sent
+               form=$(python3 -c 'import boto3, botocore.config as c; s3 = boto3.client("s3", config=c.Config(signature_version="s3v4"))
+for field in s3.generate_presigned_post("app", "{name}")["fields"].items(): print("--form-string", "=".join(field))')
+               curl -s --noproxy '*' -o /dev/null -w '%{{http_code}}' $form -F file=@sent "$AWS_ENDPOINT_URL/app"
+               ! cmp -s sent {:?} || echo ' stored'"#,
+            a.path(&format!("app/main/{name}"))
+        );
+        over_s3(flags, &script)
+    };
+    assert_eq!([post("", "small", 9), post("", "large", 3 << 20)], ["204 stored\n"; 2]);
+    assert_eq!(post("--read-only", "refused", 9), "403");
+
     let door = format!("{}/peer", a.json("status")["api"]["url"].as_str().unwrap());
     assert_eq!(
         request(&a, &door, "", &["-H", &format!("ramet-host: {}.guess", host_id(&b))]).0,
