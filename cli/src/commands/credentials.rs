@@ -90,7 +90,10 @@ impl AccessFlags {
                 profile::read_aws(self.profile, &mut options)?
             }
             Provider::Google if !self.instance_credentials => profile::find_google(&mut options)?,
-            Provider::Azure if !self.instance_credentials => profile::read_azure(&mut options),
+            Provider::Azure if !self.instance_credentials => {
+                let text = variable("AZURE_STORAGE_CONNECTION_STRING").unwrap_or_default();
+                profile::read_azure(&text, &mut options);
+            }
             _ => {}
         }
         let url = url.trim_end_matches('/').to_owned();

@@ -97,9 +97,8 @@ pub fn find_google(options: &mut Options) -> Result<()> {
     Ok(())
 }
 
-/// Fills in what the other variables left out from `$AZURE_STORAGE_CONNECTION_STRING`.
-pub fn read_azure(options: &mut Options) {
-    let text = variable("AZURE_STORAGE_CONNECTION_STRING").unwrap_or_default();
+/// Fills in what the other variables left out from a connection string.
+pub fn read_azure(text: &str, options: &mut Options) {
     let parts = BTreeMap::from_iter(
         text.split(';')
             .filter_map(|part| part.split_once('='))
@@ -128,5 +127,24 @@ pub fn read_azure(options: &mut Options) {
     ];
     for (option, value) in found.into_iter().filter_map(|(option, value)| Some((option, value?))) {
         options.entry(option.to_owned()).or_insert(value);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_another_clouds_suffix_gives_an_endpoint() {
+        let endpoint = |suffix: &str| {
+            let mut options = Options::new();
+            read_azure(
+                &format!("AccountName=team;AccountKey=a==;EndpointSuffix={suffix}"),
+                &mut options,
+            );
+            options.remove(ENDPOINT)
+        };
+        assert_eq!(endpoint("core.example").as_deref(), Some("https://team.blob.core.example"));
+        assert_eq!(endpoint("core.windows.net"), None);
     }
 }

@@ -57,6 +57,7 @@ pub fn exec_carries_input_output_and_status(lab: &Lab) {
     lab.fails("vm start --cold app").says(1, &["is running"]);
     lab.ok("vm suspend app");
     lab.check_root_disk("main");
+    assert_eq!(lab.sh(".", "sed -n /ERROR/p store/daemon.log"), "");
     assert_eq!(lab.machine("main")["state"], "stopped");
     lab.ok("vm remove app/main");
     lab.run("vm exec app -- true").says(125, &["has no machine", "vm create"]);

@@ -72,7 +72,7 @@ fn a_profile_gives_the_key_and_no_output_or_object_shows_it() {
         ".",
         &format!(
             "mkdir .aws
-             printf '[work]\naws_access_key_id = tester\naws_secret_access_key = {secret}\n' > .aws/credentials
+             printf '[work]\r\nAWS_ACCESS_KEY_ID=tester\r\nAWS_SECRET_ACCESS_KEY = {secret}\r\n' > .aws/credentials
              printf '[wrong]\naws_access_key_id = tester\naws_secret_access_key = not-{secret}\n' >> .aws/credentials
              printf '[profile wrong]\nendpoint_url = {endpoint}\n[profile work]\nservices = own\n' > .aws/config
              printf '[services own]\ns3 =\n  endpoint_url = {endpoint}\n' >> .aws/config"
@@ -95,6 +95,10 @@ fn a_profile_gives_the_key_and_no_output_or_object_shows_it() {
     assert!(
         shown.contains("app: published") && shown.contains("RAMETMAN") && !shown.contains(secret)
     );
+    ramet.sh(".", "sed -i 's/ = /: /' .aws/credentials");
+    let refused = set("work");
+    refused.says(1, &["credentials on line 3", "name = value"]);
+    assert!(!refused.stderr.contains(secret));
 }
 
 #[test]
