@@ -62,6 +62,11 @@ impl Error {
         Self::new("bad_request", message)
     }
 
+    /// Reading a request's body failed. That is the caller's doing, not the daemon's.
+    pub fn broken_body(why: impl Display) -> Self {
+        Self::misuse(format!("the request's body is broken: {why}")).hint("send it again")
+    }
+
     /// Ends the command with `status`, and prints nothing.
     pub fn silent(status: u8) -> Self {
         Self::new("exit", "").exiting(status)

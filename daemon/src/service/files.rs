@@ -214,7 +214,10 @@ impl Service {
                 files.edit(|edit| edit.truncate(ino, size))?;
             } else {
                 let (mut offset, mut chunk) = (0, Vec::new());
-                while body.by_ref().take(MAX_EXTENT_BYTES as u64).read_to_end(&mut chunk)? > 0 {
+                let mut read = |chunk: &mut Vec<u8>| {
+                    body.by_ref().take(MAX_EXTENT_BYTES as u64).read_to_end(chunk)
+                };
+                while read(&mut chunk).map_err(Error::broken_body)? > 0 {
                     write(offset, &chunk)?;
                     offset += chunk.len() as u64;
                     chunk.clear();

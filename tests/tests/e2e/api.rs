@@ -1,6 +1,8 @@
 //! The HTTP API, as `curl` sees it.
 
 use std::collections::BTreeSet;
+use std::io::{Read, Write};
+use std::os::unix::net::UnixStream;
 
 use ramet_tests::Ramet;
 use serde_json::json;
@@ -65,6 +67,38 @@ fn every_failure_has_a_status_and_a_stable_code() {
             "{method} {url} {body}"
         );
     }
+}
+
+/// Sends a request for `app/main` whose chunked body stops making sense after a few bytes, and returns the answer.
+pub fn with_broken_body(ramet: &Ramet, method: &str, route: &str) -> String {
+    let mut stream = UnixStream::connect(ramet.store().join("api.sock")).unwrap();
+    let head = format!("{method} /v1/volumes/app/refs/main/{route} HTTP/1.1\r\nhost: localhost");
+    write!(stream, "{head}\r\ntransfer-encoding: chunked\r\n\r\n3\r\nnew\r\nno size\r\n").unwrap();
+    let mut answer = String::new();
+    stream.read_to_string(&mut answer).unwrap();
+    answer
+}
+
+#[test]
+fn a_broken_body_is_the_callers_failure_and_changes_nothing() {
+    let ramet = Ramet::start();
+    ramet.sh("", "ramet create app; echo old | ramet cp - app/main/note");
+    for (method, route) in [
+        ("PUT", "file?path=note"),
+        ("PUT", "file?path=note&sparse=true"),
+        ("PUT", "archive?path=folder"),
+        ("POST", "disks?path=disk"),
+        ("POST", "checkpoint"),
+        ("PUT", "machine"),
+        ("POST", "machine/exec"),
+        ("POST", "machine/attach"),
+    ] {
+        let answer = with_broken_body(&ramet, method, route);
+        let names_the_cause = ["body", "broken", "breaks off"].iter().any(|it| answer.contains(it));
+        assert!(answer.starts_with("HTTP/1.1 4") && names_the_cause, "{route}: {answer}");
+    }
+    let left = "ramet ls app/main; ramet cat app/main/note; sed -n /ERROR/p store/daemon.log";
+    assert_eq!(ramet.sh("", left), "note\nold\n");
 }
 
 #[test]

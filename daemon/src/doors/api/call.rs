@@ -80,7 +80,7 @@ pub fn blocking_reader(body: Body) -> impl BufRead + Send + 'static {
 pub fn first_line<T: DeserializeOwned>(body: &mut impl BufRead) -> Result<T> {
     const MAX_LINE_BYTES: u64 = 1 << 20;
     let mut line = Vec::new();
-    body.take(MAX_LINE_BYTES).read_until(b'\n', &mut line)?;
+    body.take(MAX_LINE_BYTES).read_until(b'\n', &mut line).map_err(Error::broken_body)?;
     serde_json::from_slice(&line)
         .map_err(|error| Error::misuse(format!("the request's first line is wrong: {error}")))
 }

@@ -5,11 +5,11 @@ use std::io::BufRead;
 use axum::body::Body;
 use axum::extract::Path;
 use futures::StreamExt;
-use ramet_protocol::Result;
 use ramet_protocol::exec::{
     AttachRequest, ExecEvent, ExecRequest, JobStarted, JobView, KillRequest,
 };
 use ramet_protocol::refs::RefPath;
+use ramet_protocol::{Error, Result};
 use serde::de::DeserializeOwned;
 use tokio::sync::mpsc::Receiver;
 use tokio_stream::wrappers::ReceiverStream;
@@ -92,7 +92,7 @@ async fn converse<R: DeserializeOwned>(
         let input = std::iter::from_fn(move || match body.fill_buf() {
             Ok([]) => None,
             Ok(_) => Some(first_line(&mut body)),
-            Err(error) => Some(Err(error.into())),
+            Err(error) => Some(Err(Error::broken_body(error))),
         });
         begin(service, request, Box::new(input))
     };

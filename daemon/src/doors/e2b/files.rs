@@ -133,7 +133,12 @@ async fn receive(inside: &Inside, wanted: &Wanted, request: Request) -> Result<V
                 if is_packed { Box::new(MultiGzDecoder::new(body)) } else { Box::new(body) },
                 service.spool()?,
             );
-            check_size(io::copy(&mut content.take(UPLOAD_BYTES_MAX + 1), &mut spool)?)?;
+            let copied = io::copy(&mut content.take(UPLOAD_BYTES_MAX + 1), &mut spool);
+            // Only the spool's errors come from the system.
+            check_size(copied.map_err(|error| match error.raw_os_error() {
+                Some(_) => error.into(),
+                None => Error::broken_body(error),
+            })?)?;
             Ok(spool.flush().map(|()| spool)?)
         });
         return Ok(vec![write(wanted.path.clone(), spooled.await?).await?]);

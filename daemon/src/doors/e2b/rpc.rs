@@ -50,17 +50,17 @@ impl Messages {
 
     pub async fn next<T: DeserializeOwned>(&mut self) -> Result<Option<T>> {
         let mut flag = [0];
-        if self.0.read(&mut flag).await? == 0 || flag == [LAST] {
+        if self.0.read(&mut flag).await.map_err(Error::broken_body)? == 0 || flag == [LAST] {
             return Ok(None);
         }
-        let length = self.0.read_u32().await? as usize;
+        let length = self.0.read_u32().await.map_err(Error::broken_body)? as usize;
         if flag != [0] || length > MESSAGE_BYTES_MAX {
             return Err(Error::misuse(
                 "a message is JSON of at most 16 MiB, and is not compressed",
             ));
         }
         let mut message = vec![0; length];
-        self.0.read_exact(&mut message).await?;
+        self.0.read_exact(&mut message).await.map_err(Error::broken_body)?;
         serde_json::from_slice(&message).map(Some).map_err(Error::misuse)
     }
 

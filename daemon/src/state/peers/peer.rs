@@ -3,11 +3,12 @@
 //! A request may rightly take long, so none has a deadline. It fails once the host stops answering pings.
 
 use std::os::unix::net::UnixStream;
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, OnceLock, mpsc};
 use std::time::{Duration, Instant};
 
 use axum::body::Body;
 use axum::response::Response;
+use futures::TryStreamExt;
 use http::{HeaderValue, Request, header};
 use hyper::body::Body as _;
 use parking_lot::Mutex;
@@ -88,12 +89,19 @@ impl Peer {
         let request =
             self.client.request(head.method, format!("{}/peer", self.url)).headers(head.headers);
         let request = request.header(TOKEN, &self.token).header(ERRAND, errand.to_header()?);
+        let broken = Arc::new(OnceLock::new());
         let request = if body.is_end_stream() {
             request
         } else {
-            request.body(reqwest::Body::wrap_stream(body.into_data_stream()))
+            let broken = broken.clone();
+            let note = move |error: &axum::Error| _ = broken.set(Error::broken_body(error));
+            request.body(reqwest::Body::wrap_stream(body.into_data_stream().inspect_err(note)))
         };
         let mut response = request.send().await.map_err(|error| {
+            // A body that breaks off on its way here says nothing of the other host.
+            if let Some(error) = broken.get() {
+                return error.clone();
+            }
             let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |error| {
                 error.source()
             });

@@ -6,6 +6,7 @@ use std::time::Duration;
 use ramet_tests::{Bucket, Fate, Outcome, Proxy, Ramet, eventually, free_address};
 
 use super::{DEADLINE, Directory, host_id, read, write};
+use crate::api::with_broken_body;
 use crate::network::{Remote, request};
 
 const CERTIFY: &str = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -subj /CN=ramet -keyout key.pem -out cert.pem 2>/dev/null";
@@ -111,6 +112,10 @@ for field in s3.generate_presigned_post("app", "{name}")["fields"].items(): prin
     };
     assert_eq!([post("", "small", 9), post("", "large", 3 << 20)], ["204 stored\n"; 2]);
     assert_eq!(post("--read-only", "refused", 9), "403");
+
+    let answer = with_broken_body(&b, "PUT", "file?path=put");
+    assert!(answer.starts_with("HTTP/1.1 400") && answer.contains("body is broken"), "{answer}");
+    assert_eq!(read(&a, "app/main/put"), "bytes");
 
     let door = format!("{}/peer", a.json("status")["api"]["url"].as_str().unwrap());
     assert_eq!(

@@ -105,6 +105,10 @@ def test_a_token_opens_one_sandbox_and_ends_with_its_key():
     with socket.create_connection(API.split(":")) as cut:
         head = f"POST /files?path=index.html HTTP/1.1\r\nHost: {API}\r\nE2b-Sandbox-Id: {name}\r\n"
         cut.sendall(f"{head}X-Access-Token: {token}\r\nContent-Length: 9\r\n\r\nhalf".encode())
+    packed = http.client.HTTPConnection(API)
+    headers = {"E2b-Sandbox-Id": name, "X-Access-Token": token, "Content-Encoding": "gzip"}
+    packed.request("POST", "/files?path=index.html", b"this is not gzip", headers)
+    assert packed.getresponse().status == 400
     assert sandbox.files.read("index.html") == "page\n"
 
     ramet(f"key revoke {own['id']}")
