@@ -102,14 +102,24 @@ fn running_out_of_descriptors_is_an_error_that_passes() {
 
 #[test]
 fn idle_volumes_keep_no_descriptor_and_go_on_where_they_were() {
+    rest_and_wake(&Ramet::start());
+}
+
+#[test]
+fn idle_volumes_with_a_remote_keep_no_descriptor() {
     let ramet = Ramet::start();
-    let before = descriptors(&ramet);
+    ramet.sh("", "ramet remote set file://$PWD/remote");
+    rest_and_wake(&ramet);
+}
+
+fn rest_and_wake(ramet: &Ramet) {
+    let before = descriptors(ramet);
     ramet.sh(
         "",
         "for n in $(seq 40); do ramet create vol-$n; echo a >store.mnt/vol-$n/main/file; done",
     );
-    assert!(descriptors(&ramet) > before + 20);
-    eventually("the volumes rest", || descriptors(&ramet) <= before + 4);
+    assert!(descriptors(ramet) > before + 20);
+    eventually("the volumes rest", || descriptors(ramet) <= before + 4);
     ramet.sh(
         "",
         "for file in store.mnt/*/main/file; do echo b >>$file; done; ramet checkpoint vol-1 one",

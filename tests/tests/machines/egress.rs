@@ -176,7 +176,7 @@ fn unpack_remote(lab: &Lab) -> Vec<u8> {
 }
 
 #[test]
-fn a_secret_that_a_guest_has_used_is_nowhere_in_the_remote() {
+fn no_remote_shows_a_secret_and_an_encrypted_one_shows_neither_memory_nor_ledger() {
     let lab = Lab::new("--hypervisor qemu");
     let web = Web::start(|request, out| reply(out, "200 OK", request.head.as_bytes()));
     attach(&lab, &web);
@@ -186,11 +186,19 @@ fn a_secret_that_a_guest_has_used_is_nowhere_in_the_remote() {
     post(&lab, "main", &format!("https://api.test:{}/", web.port)).ok();
     assert_eq!(web.requests("/")[0].header("authorization"), Some(&*format!("Bearer {SECRET}")));
 
-    lab.sh("", "ramet vm suspend app; ramet remote set file://$PWD/remote; ramet sync");
-    fs::write(lab.dir().join("unpacked"), unpack_remote(&lab)).unwrap();
-    let holds = |text: &str| lab.try_sh("", &format!("grep -qaF '{text}' unpacked")).status == 0;
-    // Only the guest's memory has the masked echo, so the search reaches that.
-    assert!(holds(&format!("Bearer {}", "*".repeat(SECRET.len()))) && !holds(SECRET));
+    lab.sh("", "ramet vm suspend app; ramet stop; mv store unpublished");
+    // Only the guest's memory has the masked echo, and only the ledger has the entry.
+    let (echo, entry) = (format!("Bearer {}", "*".repeat(SECRET.len())), r#""branch":"app/main""#);
+    let published = |flags: &str| {
+        lab.sh("", "rm -rf store remote; cp -a unpublished store");
+        lab.start_daemon();
+        lab.sh("", &format!("ramet remote set file://$PWD/remote {flags}; ramet sync; ramet stop"));
+        fs::write(lab.dir().join("unpacked"), unpack_remote(&lab)).unwrap();
+        [SECRET, &echo, entry]
+            .map(|text| lab.try_sh("", &format!("grep -qaF '{text}' unpacked")).status == 0)
+    };
+    assert_eq!(published(""), [false, true, true]);
+    assert_eq!(published("--key-file key"), [false; 3]);
 }
 
 pub fn a_guest_pays_once_across_rollbacks_forks_and_crashes(lab: &Lab) {
