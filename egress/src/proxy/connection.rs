@@ -4,8 +4,9 @@ use std::convert::Infallible;
 use std::io;
 use std::sync::Arc;
 
+use http::header::{CONNECTION, EXPECT, HeaderValue};
 use http::{Method, Request, Response};
-use hyper::body::Incoming;
+use hyper::body::{Body, Incoming};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::upgrade::OnUpgrade;
@@ -81,11 +82,17 @@ pub async fn converse(
 
 impl Connection {
     async fn answer(&self, request: Request<Incoming>) -> Result<Response<Reply>, Infallible> {
+        // hyper sends no 100 Continue for an empty body, after which the AWS CLI misreads the connection's next answer.
+        let is_last = request.headers().contains_key(EXPECT) && request.body().is_end_stream();
         let answer = match *request.method() {
             Method::CONNECT => self.open_tunnel(request),
             _ => exchange::forward(self, request).await,
         };
-        Ok(answer.unwrap_or_else(Refusal::into_response))
+        let mut response = answer.unwrap_or_else(Refusal::into_response);
+        if is_last {
+            response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+        }
+        Ok(response)
     }
 
     /// A tunnel opens to any host, and leads nowhere yet. Clients hide the body of a refused

@@ -75,6 +75,18 @@ fn bodies_arrive_whole_in_both_directions() {
 }
 
 #[test]
+fn an_upload_that_got_no_continue_is_the_last_on_its_connection() {
+    let rig = Rig::new(|_, out| reply(out, "200 OK", b""));
+    let guest = rig.guest(&rig.main);
+    for (body, goes_on) in [("1", true), ("@/dev/null", false)] {
+        let head =
+            guest.curl(&format!("-i -H Expect:100-continue -d {body} https://api.test:PORT/"));
+        assert_eq!(head.contains("100 Continue"), goes_on, "{head}");
+        assert_eq!(head.contains("connection: close"), !goes_on, "{head}");
+    }
+}
+
+#[test]
 fn a_read_survives_a_server_that_hangs_up_between_requests() {
     let rig = Rig::new(|_, out| reply(out, "200 OK", b"a").and(Err(io::ErrorKind::Other.into())));
     assert_eq!(rig.guest(&rig.main).curl("http://api.test:PORT/[1-3]"), "a 200".repeat(3));

@@ -19,7 +19,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use http::header::{CONNECTION, HeaderValue};
+use http::header::{CONNECTION, EXPECT, HeaderValue};
 use http::{Request, Response};
 use http_body_util::BodyExt;
 use http_body_util::combinators::UnsyncBoxBody;
@@ -222,9 +222,11 @@ impl<A: Answer> Room<A> {
             if others >= most - most / 8 {
                 request.extensions_mut().insert(Crowded);
             }
+            // hyper sends no 100 Continue for an empty body, after which the AWS CLI misreads the connection's next answer.
+            let is_last = request.headers().contains_key(EXPECT) && request.body().is_end_stream();
             let mut response = self.answer.answer(request).await;
             *handover.lock() = response.extensions_mut().remove::<Handover>();
-            if self.open.load(Ordering::Relaxed) >= most || self.door.gate.is_shut() {
+            if is_last || self.open.load(Ordering::Relaxed) >= most || self.door.gate.is_shut() {
                 response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
             }
             Ok::<_, Infallible>(response.map(|body| until_dropped(body, busy)))

@@ -62,6 +62,11 @@ fn python(ramet: &Ramet, script: &str) {
 }
 
 #[test]
+fn the_aws_cli_reads_the_answer_to_an_upload_that_follows_an_empty_one() {
+    python(&serve(false), "with_awscli.py");
+}
+
+#[test]
 fn boto3_round_trips_every_key_over_http() {
     python(&serve(false), "with_boto3.py");
 }
